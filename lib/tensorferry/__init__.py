@@ -1,0 +1,48 @@
+"""Read model files and Zarr stores of them, one model at a time."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tensorferry.errors import (
+    CorruptError,
+    DamagedError,
+    NoDataError,
+    RefusedError,
+    StorageError,
+    TensorferryError,
+    UsageError,
+)
+
+if TYPE_CHECKING:
+    from tensorferry.api import open_model
+    from tensorferry.model import Model
+    from tensorferry.tensor import Quantization, Tensor
+
+__version__ = "0.1.0"
+__all__ = [
+    "CorruptError",
+    "DamagedError",
+    "Model",
+    "NoDataError",
+    "Quantization",
+    "RefusedError",
+    "StorageError",
+    "Tensor",
+    "TensorferryError",
+    "UsageError",
+    "open_model",
+]
+
+# Imported on first use, so that the command line starts without NumPy.
+_MODULES = {
+    "Model": "model",
+    "Quantization": "tensor",
+    "Tensor": "tensor",
+    "open_model": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

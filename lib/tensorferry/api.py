@@ -1,0 +1,28 @@
+"""Open one model, or a store of them, for reading."""
+
+from tensorferry import formats
+from tensorferry.errors import DamagedError, UsageError
+from tensorferry.model import Model
+from tensorferry.source import Source
+from tensorferry.storage import Location, Options, connect
+
+
+def open_model(
+    location: Location,
+    *,
+    storage_options: Options = None,
+    follow_links: bool = False,
+    tensor_type: str | None = None,
+) -> Model:
+    """Locate the tensors of one model file, at a path or a URL, without reading them.
+
+    `tensor_type` says what an untyped tensor file holds. Raises DamagedError, naming the cause,
+    if the file cannot be read as its format.
+    """
+    source = Source.at(connect(location, storage_options, follow_links=follow_links))
+    if source.only is None:
+        raise UsageError(f"{source.storage.url} is a folder; name one model file in it")
+    model = formats.locate(source.storage.open(source.only), source.storage, tensor_type)
+    if model.damage:
+        raise DamagedError(f"{source.storage.url}/{model.name}: {model.damage}")
+    return model

@@ -1,0 +1,63 @@
+"""The first seam: a set of files that can be read by range.
+
+A source is one, and so is a stored revision. Readers work on either without knowing which.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from blake3 import blake3
+
+from tensorferry.blob import Blob, Memory, Range, Span
+
+
+@dataclass(frozen=True, slots=True)
+class FileInfo:
+    name: str  # relative to the root, with forward slashes
+    size: int
+    version: str = ""  # the ETag or generation; else the size and the time in nanoseconds
+    mtime_ns: int | None = None
+    mode: int | None = None
+
+
+class File(Blob):
+    """One version of one file. A tensor whose bytes are all spans of files is carved."""
+
+    def __init__(self, info: FileInfo, content: Blob) -> None:
+        self.info = info
+        self.name = info.name
+        self.size = info.size
+        self.digest: str | None = None  # known once the file has been fetched
+        self._origin = self._content = content
+
+    def fetch(self) -> None:
+        """Read the file once, and serve every later read from memory."""
+        if self.digest is None:
+            data = self._origin.whole()
+            self._content = Memory(data)
+            self.digest = blake3(data).hexdigest()
+
+    def read(self, offset: int, length: int) -> bytes:
+        return self._content.read(offset, length)
+
+    def read_many(self, ranges: Sequence[Range]) -> list[bytes]:
+        return self._content.read_many(ranges)
+
+    def peek(self, offset: int) -> bytes:
+        return self._content.peek(offset)
+
+    def cuts(self, offset: int, length: int) -> Iterator[Span]:
+        return self._content.cuts(offset, length)
+
+    def stream(self) -> Iterator[bytes]:
+        return self._content.stream()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Fetched bytes stay behind: only a file's address travels between workers.
+        return File, (self.info, self._origin)
+
+
+class Files(Protocol):
+    def open(self, name: str) -> File:
+        """Return the named file, or raise `MissingError` or `OutsideError`."""

@@ -1,0 +1,40 @@
+"""Listing, ranged reads and all-or-nothing writes. No other package touches files or fsspec."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tensorferry.errors import UsageError
+from tensorferry.storage.base import Storage, Unlisted, check_name
+from tensorferry.storage.local import LocalStorage
+from tensorferry.storage.redact import redact
+
+__all__ = ["Location", "Options", "Storage", "Unlisted", "check_name", "connect", "redact"]
+
+Location = str | os.PathLike[str]
+Options = Mapping[str, Any] | None
+
+_URL = re.compile(r"([A-Za-z][\w+.:-]+)://")
+
+
+def connect(
+    location: Location, options: Options = None, *, follow_links: bool = False, fsync: bool = True
+) -> Storage:
+    """Return the storage rooted at a path or an fsspec URL, without touching it."""
+    text = os.fspath(location)
+    if not text:
+        raise UsageError("a location is empty; give a path or a URL")
+    match = _URL.match(text)
+    protocol = match[1].lower() if match else "file"
+    path = text[match.end() :] if match else text
+    if protocol in ("file", "local"):
+        return LocalStorage(path, follow_links=follow_links, fsync=fsync)
+
+    # fsspec is imported only by runs that need it.
+    from tensorferry.storage.remote import RemoteStorage
+    from tensorferry.storage.s3 import S3Storage
+
+    if protocol in ("s3", "s3a"):
+        return S3Storage(f"s3://{path}", options or {})
+    return RemoteStorage(f"{protocol}://{path}", options or {})

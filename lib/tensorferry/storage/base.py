@@ -1,0 +1,120 @@
+"""What every kind of storage provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from tensorferry.blob import PEEK_BYTES, Blob, Range
+from tensorferry.errors import OutsideError
+from tensorferry.files import File, FileInfo
+from tensorferry.limits import KIB, MIB
+
+
+@dataclass(frozen=True, slots=True)
+class Unlisted:
+    """Something that a listing met and cannot offer as a file."""
+
+    name: str
+    reason: str
+    holds_bytes: bool = True  # false for a pipe, say: nothing is lost by leaving it
+
+
+def check_name(name: str) -> str:
+    """Refuse a name that could lead out of a root."""
+    parts = name.split("/")
+    if not parts[0] or not parts[-1] or ".." in parts or "." in parts or "\0" in name:
+        raise OutsideError(f"{name!r} is not a relative path that stays inside its root")
+    return name
+
+
+class Storage(ABC):
+    """The files below one root. It holds no connection, so it can be sent to a worker."""
+
+    url: str  # canonical, and free of credentials
+    remote: bool
+    fsync = False
+
+    def __repr__(self) -> str:
+        return f"<{self.url}>"
+
+    def overlaps(self, other: Storage) -> bool:
+        mine, theirs = (f"{each.url.rstrip('/')}/" for each in (self, other))
+        return mine.startswith(theirs) or theirs.startswith(mine)
+
+    def open(self, file: str | FileInfo) -> File:
+        """Return a file whose every read is pinned to one version: the given, or the present."""
+        info = self.stat(file) if isinstance(file, str) else file
+        return File(info, _Pinned(self, info))
+
+    @abstractmethod
+    def kind(self) -> str | None:
+        """What the root is: "file", "folder", or None if nothing is there."""
+
+    @abstractmethod
+    def parent(self) -> tuple[Storage, str]:
+        """Return the storage of the folder above, and the root's name in it."""
+
+    @abstractmethod
+    def scan(self, prefix: str = "") -> Iterator[FileInfo | Unlisted]:
+        """Yield the files whose names start with `prefix`, as they are found."""
+
+    @abstractmethod
+    def stat(self, name: str) -> FileInfo:
+        """Describe a file as it is now, never from a cache."""
+
+    @abstractmethod
+    def read(self, info: FileInfo, ranges: Sequence[Range]) -> list[bytes]:
+        """Read ranges of exactly this version of a file, or raise `ChangedError`."""
+
+    @abstractmethod
+    def get(self, name: str) -> bytes:
+        """Read a small object that never changes."""
+
+    @abstractmethod
+    def put(self, objects: Mapping[str, bytes]) -> None:
+        """Write small objects, each atomically. They may not outlast a power cut until `flush`."""
+
+    def flush(self, names: Collection[str]) -> None:  # noqa: B027
+        """Make objects durable. An object store has done so before it answers."""
+
+    def commit(self, name: str, data: bytes) -> None:
+        """Write one small object that is durable before it is visible."""
+        self.put({name: data})
+
+    @abstractmethod
+    def write(self, file: File, *, overwrite: bool) -> None:
+        """Stream a file to its name, with its time and mode where the storage has them.
+
+        If this fails, whatever was there is still there. Without `overwrite`, anything at that
+        name raises `ExistsError`.
+        """
+
+
+class _Pinned(Blob):
+    # On an object store a read costs about as much as this many bytes, however short it is.
+    _FIRST_WINDOW = 256 * KIB
+    _LARGEST_WINDOW = 4 * MIB
+
+    def __init__(self, storage: Storage, info: FileInfo) -> None:
+        self._storage = storage
+        self._info = info
+        self._last_peek = 0, 0  # where it ended, and its length
+        self.size = info.size
+        self.remote = storage.remote
+
+    def read(self, offset: int, length: int) -> bytes:
+        return self.read_many([(offset, length)])[0]
+
+    def read_many(self, ranges: Sequence[Range]) -> list[bytes]:
+        return self._storage.read(self._info, ranges)
+
+    def peek(self, offset: int) -> bytes:
+        window = PEEK_BYTES
+        if self.remote:  # the window doubles for as long as the reader skips little
+            end, last = self._last_peek
+            window = 2 * last if 0 <= offset - end < last else self._FIRST_WINDOW
+            window = min(window, self._LARGEST_WINDOW)
+            self._last_peek = offset + window, window
+        return self.read(offset, min(window, self.size - offset))

@@ -1,0 +1,294 @@
+"""The local disk, through `os`: fsspec hides links and unreadable folders, and never syncs."""
+
+from __future__ import annotations
+
+import errno
+import os
+import secrets
+import stat
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import PurePosixPath
+from typing import BinaryIO
+
+from tensorferry.blob import Range
+from tensorferry.errors import (
+    ChangedError,
+    ExistsError,
+    MissingError,
+    OutsideError,
+    RunError,
+    StorageError,
+)
+from tensorferry.files import File, FileInfo
+from tensorferry.storage.base import Storage, Unlisted, check_name
+from tensorferry.threads import overlap
+
+TEMPORARY_PREFIX = ".tensorferry-tmp-"
+
+_DISK_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS}
+_ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG}
+_PERMISSIONS = 0o777  # no setuid or setgid, since owners are not restored
+
+
+class LocalStorage(Storage):
+    remote = False
+
+    def __init__(self, path: str, *, follow_links: bool, fsync: bool) -> None:
+        self._given = os.path.abspath(os.path.expanduser(path))
+        self._named: str | None = None  # a file that the user named is read even if it is a link
+        self._follow_links = follow_links
+        self.url = os.path.realpath(self._given)
+        self.fsync = fsync
+
+    def _path(self, name: str) -> str:
+        return f"{self.url.rstrip('/')}/{check_name(name)}"
+
+    def _holds(self, path: str) -> bool:
+        return PurePosixPath(os.path.realpath(path)).is_relative_to(self.url)
+
+    def kind(self) -> str | None:
+        try:
+            with _translated(self.url):
+                return "folder" if stat.S_ISDIR(os.stat(self.url).st_mode) else "file"
+        except MissingError:
+            return None
+
+    def parent(self) -> tuple[Storage, str]:
+        folder, name = os.path.split(self._given)
+        parent = LocalStorage(folder, follow_links=self._follow_links, fsync=self.fsync)
+        parent._named = name
+        return parent, name
+
+    def scan(self, prefix: str = "") -> Iterator[FileInfo | Unlisted]:
+        folder, _, start = prefix.rpartition("/")
+        top = self._path(folder) if folder else self.url
+        # Each folder goes with the real paths of those above it, which a link must not re-enter.
+        pending: list[tuple[str, str, str, tuple[str, ...]]]
+        pending = [(f"{folder}/" if folder else "", top, start, (os.path.realpath(top),))]
+        while pending:
+            lead, path, start, above = pending.pop()
+            try:
+                with _translated(path), os.scandir(path) as found:
+                    names = sorted(entry.name for entry in found if entry.name.startswith(start))
+            except StorageError as error:
+                if path != top:
+                    yield Unlisted(lead.rstrip("/"), f"the folder cannot be listed: {error}")
+                elif not isinstance(error, MissingError):
+                    raise
+                continue
+            folders = []
+            for name in names:
+                entry = self._entry(lead + name, f"{path}/{name}", above)
+                if isinstance(entry, str):
+                    folders.append((f"{lead}{name}/", f"{path}/{name}", "", (*above, entry)))
+                else:
+                    yield entry
+            pending += reversed(folders)
+
+    def _entry(self, name: str, path: str, above: tuple[str, ...]) -> FileInfo | Unlisted | str:
+        """Describe one name in a folder. A folder comes back as its real path."""
+        real = f"{above[-1]}/{os.path.basename(path)}"
+        try:
+            status = os.lstat(path)
+            if stat.S_ISLNK(status.st_mode):
+                real = os.path.realpath(path)
+                if not os.path.exists(real):
+                    return Unlisted(name, f"it is a broken link to {os.readlink(path)}")
+                if not self._follow_links and not self._holds(real):
+                    return Unlisted(name, _leaves(path))
+                status = os.stat(path)
+        except OSError as error:
+            return Unlisted(name, str(error.strerror))
+        if stat.S_ISREG(status.st_mode):
+            return _info(name, status)
+        if not stat.S_ISDIR(status.st_mode):
+            return Unlisted(name, "it is a pipe, socket or device", holds_bytes=False)
+        if real in above:
+            return Unlisted(name, "it is a link to a folder above it", holds_bytes=False)
+        return real
+
+    def stat(self, name: str) -> FileInfo:
+        path = self._path(name)
+        if not (self._follow_links or name == self._named or self._holds(path)):
+            raise OutsideError(f"{name}: {_leaves(path)}")
+        with _translated(path):
+            status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise MissingError(f"{path}: not a regular file")
+        return _info(name, status)
+
+    def read(self, info: FileInfo, ranges: Sequence[Range]) -> list[bytes]:
+        path = self._path(info.name)
+        with _translated(path):
+            # Non-blocking, in case a pipe has taken the file's place since it was listed.
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                pieces = [_read_range(descriptor, *each) for each in ranges]
+                version = _version(os.fstat(descriptor))
+            finally:
+                os.close(descriptor)
+        if version != info.version or list(map(len, pieces)) != [each[1] for each in ranges]:
+            raise ChangedError(f"{path} changed while it was read; run again")
+        return pieces
+
+    def get(self, name: str) -> bytes:
+        path = self._path(name)
+        with _translated(path), open(path, "rb", buffering=0) as stream:
+            return stream.readall()
+
+    def put(self, objects: Mapping[str, bytes]) -> None:
+        for name, data in objects.items():
+            self._replace(self._path(name), data, sync=False)
+
+    def commit(self, name: str, data: bytes) -> None:
+        self._replace(self._path(name), data, sync=self.fsync)
+        self._sync(_folders_above([name]))
+
+    def _replace(self, path: str, data: bytes, *, sync: bool) -> None:
+        with _translated(path), _Temporary(os.path.dirname(path)) as temporary:
+            with temporary.open() as stream:
+                stream.write(data)
+                if sync:
+                    stream.flush()
+                    os.fsync(stream.fileno())
+            temporary.rename(path)
+
+    def flush(self, names: Collection[str]) -> None:
+        if self.fsync:
+            self._sync([*names, *_folders_above(names)])
+
+    def _sync(self, names: Collection[str]) -> None:
+        if self.fsync:
+            overlap(_fsync, [os.path.join(self.url, name) for name in names])
+
+    def write(self, file: File, *, overwrite: bool) -> None:
+        path = self._path(file.name)
+        folder = os.path.dirname(path)
+        if not self._holds(folder):
+            raise OutsideError(f"{file.name}: a link on its way leaves {self.url}")
+        with (
+            _translated(path),
+            _Temporary(folder) as temporary,
+            temporary.open(unnamed=True) as stream,
+        ):
+            stream.writelines(file.stream())
+            stream.flush()
+            if file.info.mode is not None:
+                os.fchmod(stream.fileno(), file.info.mode & _PERMISSIONS)
+            if file.info.mtime_ns is not None:
+                os.utime(stream.fileno(), ns=(file.info.mtime_ns, file.info.mtime_ns))
+            if self.fsync:
+                os.fsync(stream.fileno())
+            (temporary.rename if overwrite else temporary.link)(path)
+        self._sync(_folders_above([file.name]))
+
+
+class _Temporary:
+    """A file beside its destination, gone unless it is renamed or linked."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._path = f"{folder}/{TEMPORARY_PREFIX}{secrets.token_hex(8)}"
+        self._unnamed: int | None = None
+        self._renamed = False
+
+    def __enter__(self) -> _Temporary:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._renamed:
+            with suppress(OSError):
+                os.unlink(self._path)
+
+    def open(self, *, unnamed: bool = False) -> BinaryIO:
+        """With `unnamed`, even a killed process leaves nothing behind, where Linux allows it."""
+        if not os.path.isdir(self._folder):
+            try:
+                os.makedirs(self._folder, exist_ok=True)
+            except (FileExistsError, NotADirectoryError):
+                raise StorageError(f"{self._folder}: a file is in the folder's place") from None
+        if unnamed and os.path.isdir("/proc/self/fd"):
+            with suppress(OSError):  # NFS, among others, has no such files
+                self._unnamed = os.open(self._folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
+                return open(self._unnamed, "wb")
+        return open(self._path, "xb")
+
+    def link(self, path: str) -> None:
+        """Give the file its name, unless that name is taken."""
+        if self._unnamed is not None:
+            # Any `src_dir_fd` makes Python call linkat(), which alone follows the /proc link.
+            os.link(f"/proc/self/fd/{self._unnamed}", path, src_dir_fd=self._unnamed)
+            return
+        try:
+            os.link(self._path, path)
+        except OSError:  # FAT and most bucket mounts have no hard links
+            if os.path.lexists(path):
+                raise FileExistsError from None
+            self.rename(path)
+
+    def rename(self, path: str) -> None:
+        if self._unnamed is not None:
+            self.link(self._path)
+        os.replace(self._path, path)
+        self._renamed = True
+
+
+@contextmanager
+def _translated(path: str) -> Iterator[None]:
+    try:
+        yield
+    except FileExistsError:
+        raise ExistsError(f"{path} already exists") from None
+    except OSError as error:
+        message = f"{path}: {error.strerror or error}"
+        if error.errno in _DISK_FAULTS:
+            raise RunError(message) from None
+        raise (MissingError if error.errno in _ABSENT else StorageError)(message) from None
+
+
+def _leaves(path: str) -> str:
+    return (
+        f"it is a link to {os.path.realpath(path)}, outside the source; "
+        "pass --follow-links to read it"
+    )
+
+
+def _version(status: os.stat_result) -> str:
+    return f"{status.st_size}-{status.st_mtime_ns}"
+
+
+def _info(name: str, status: os.stat_result) -> FileInfo:
+    mode = status.st_mode & _PERMISSIONS
+    return FileInfo(name, status.st_size, _version(status), status.st_mtime_ns, mode)
+
+
+def _read_range(descriptor: int, offset: int, length: int) -> bytes:
+    data = os.pread(descriptor, length, offset)
+    # One call may return less than was asked, as Linux always does at 2 GiB.
+    while len(data) < length and (
+        more := os.pread(descriptor, length - len(data), offset + len(data))
+    ):
+        data += more
+    return data
+
+
+def _folders_above(names: Collection[str]) -> set[str]:
+    """The folders whose entries lead to these names. The root is the empty name."""
+    folders = set()
+    for name in names:
+        while name and (name := name.rpartition("/")[0]) not in folders:
+            folders.add(name)
+    return folders
+
+
+def _fsync(path: str) -> None:
+    with _translated(path):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # some network mounts cannot sync a folder
+                raise
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,135 @@
+"""A tensor: what it is, where its bytes are, and how to get them as an array."""
+
+from __future__ import annotations
+
+import math
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorferry import dtypes, grid
+from tensorferry.blob import Blob
+from tensorferry.errors import DamagedError, NoDataError
+
+if TYPE_CHECKING:
+    import dask.array
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """How stored integers map to real numbers: `real = scale * (stored - offset)`."""
+
+    scale: float
+    offset: int
+
+
+@dataclass(eq=False)
+class Tensor:
+    """A located tensor. Nothing is read until `read` is called."""
+
+    name: str  # as in the file, so it may be empty or repeated
+    element_type: str
+    shape: tuple[int, ...]
+    payload: Blob | None = field(default=None, repr=False)
+    quantization: Quantization | None = None
+    details: dict[str, Any] = field(default_factory=dict)  # what else the format records, as JSON
+    alias: str = field(default="", repr=False)  # what the model calls a tensor that has no name
+    # Raises DamagedError if a checksum over the payload is wrong. It reads, so it waits till asked.
+    check: Callable[[], None] | None = field(default=None, repr=False)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The dtype of the array that `read` returns."""
+        dtype = dtypes.numpy_dtype(self.element_type)
+        return np.dtype(np.uint8) if dtype is None else dtype
+
+    @property
+    def has_data(self) -> bool:
+        return self.payload is not None
+
+    def read(self) -> NDArray[Any]:
+        """Return the values as a new array. An opaque element type gives its flat bytes."""
+        payload = self._checked_payload()
+        shape = self._array_shape(payload)
+        return _elements(payload, self.element_type, shape, 0, math.prod(shape)).reshape(shape)
+
+    def to_dask(self) -> dask.array.Array:
+        """Return the values as a lazy Dask array, chunked as a store chunks them."""
+        import dask.array
+        from dask.array.core import normalize_chunks
+        from dask.delayed import delayed
+
+        payload = self._checked_payload()
+        shape = self._array_shape(payload)
+        if not shape or 0 in shape:
+            values = delayed(self.read, pure=False)()
+            return dask.array.from_delayed(values, shape, self.dtype)  # type: ignore[no-any-return]
+        chunk = grid.chunk_shape(shape, self.dtype.itemsize)
+        return dask.array.map_blocks(  # type: ignore[no-any-return]
+            partial(_block, payload, self.element_type, shape, chunk),
+            name=f"tensor-{uuid.uuid4().hex}",
+            chunks=normalize_chunks(chunk, shape),
+            meta=np.empty((0,) * len(shape), self.dtype),
+        )
+
+    def _array_shape(self, payload: Blob) -> grid.Shape:
+        return (payload.size,) if dtypes.numpy_dtype(self.element_type) is None else self.shape
+
+    def _checked_payload(self) -> Blob:
+        label = f"tensor {self.name or self.alias!r}"
+        if self.payload is None:
+            if "damage" in self.details:
+                raise DamagedError(f"{label}: {self.details['damage']}")
+            raise NoDataError(f"{label} has no data: its model is scrubbed or weight-free")
+        if self.check:
+            self.check()
+        return self.payload
+
+
+def _block(
+    payload: Blob, element_type: str, shape: grid.Shape, chunk: grid.Shape, block_id: grid.Shape
+) -> NDArray[Any]:
+    _, start, count = grid.cell(shape, chunk, block_id)
+    extents = [min(c, s - i * c) for s, c, i in zip(shape, chunk, block_id, strict=True)]
+    return _elements(payload, element_type, shape, start, count).reshape(extents)
+
+
+def _elements(
+    payload: Blob, element_type: str, shape: grid.Shape, start: int, count: int
+) -> NDArray[Any]:
+    """Read a run of elements as a flat array."""
+    dtype = dtypes.numpy_dtype(element_type)
+    if dtype is None:
+        return _bytes(payload, start, count)
+    if element_type == dtypes.STRING:
+        return _strings(payload, math.prod(shape), start, count)
+    bits = dtypes.BITS.get(element_type, 8 * dtype.itemsize)
+    if bits >= 8:
+        return _bytes(payload, start * dtype.itemsize, count * dtype.itemsize).view(dtype)
+    lead = start % 8  # every eighth element starts on a byte
+    packed = _bytes(payload, (start - lead) * bits // 8, ((lead + count) * bits + 7) // 8)
+    return dtypes.unpack_bits(packed, bits, lead + count)[lead:].view(dtype)
+
+
+def _bytes(payload: Blob, offset: int, length: int) -> NDArray[np.uint8]:
+    array = np.empty(length, np.uint8)
+    done = 0
+    for piece in payload.slice(offset, length).stream():
+        array[done : done + len(piece)] = np.frombuffer(piece, np.uint8)
+        done += len(piece)
+    return array
+
+
+def _strings(payload: Blob, total: int, start: int, count: int) -> NDArray[np.object_]:
+    width = dtypes.OFFSET_BYTES
+    offsets = _bytes(payload, start * width, (count + 1) * width).view("<u8").tolist()
+    first = offsets[0]
+    text = payload.read((total + 1) * width + first, offsets[-1] - first)
+    strings = [text[a - first : b - first] for a, b in pairwise(offsets)]
+    return np.array([each.decode(errors="surrogateescape") for each in strings], object)

@@ -1,0 +1,50 @@
+"""What every test shares. No client in these tests can reach anything but loopback."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Set before any cloud client is imported. Tests that start a server name its own port.
+os.environ.update(
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing-secret",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    STORAGE_EMULATOR_HOST="http://127.0.0.1:9",
+    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
+    GCSFS_NO_TELEMETRY="1",
+    NO_GCE_CHECK="true",
+)
+for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN"):
+    os.environ.pop(name, None)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """The folder of files from the real writers."""
+    folder = os.environ.get("TENSORFERRY_SAMPLES")
+    if not folder:
+        pytest.skip("TENSORFERRY_SAMPLES does not name a folder of samples")
+    return Path(folder)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI provides everything, so there a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("TENSORFERRY_NO_SKIPS"):
+        report.outcome = "failed"
+    return report
