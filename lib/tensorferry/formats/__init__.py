@@ -1,0 +1,94 @@
+"""Recognise a file's format and locate its tensors."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
+
+from tensorferry import limits
+from tensorferry.errors import DamagedError, TensorferryError
+from tensorferry.files import File, Files
+from tensorferry.formats.base import LFS_POINTER, Contents, Format, Probe, is_lfs_pointer
+from tensorferry.model import PLAIN, Model, keyed
+
+ENTRY_POINT = "tensorferry.formats"
+
+# Each has a tuple FORMATS. The first format to recognise a file gets it.
+_MODULES = ("safetensors", "numpy", "mlnet", "mindspore", "onnx", "tensorflow", "glow")
+_CAUSES_SHOWN = 3
+
+
+@cache
+def known_formats() -> tuple[Format, ...]:
+    added = [entry.load() for entry in entry_points(group=ENTRY_POINT)]
+    own = [each for name in _MODULES for each in import_module(f"{__name__}.{name}").FORMATS]
+    return (*added, *own)
+
+
+def recognise(probe: Probe) -> Format | None:
+    """The format of the content; else the one whose suffix promises more than the file holds."""
+    formats = known_formats()
+    if probe.declared is not None:
+        formats = tuple(each for each in formats if each.declarable)
+    found = next((each for each in formats if each.recognises(probe)), None)
+    return found or next((each for each in formats if probe.suffix in each.suffixes), None)
+
+
+def locate(file: File, files: Files, declared: str | None = None) -> Model:
+    """Locate a model's tensors. A fault in the file is recorded as damage, and never raised."""
+    probe = Probe(file.name, file, files, declared)
+    format_name = PLAIN
+    try:
+        found = recognise(probe)
+        contents = Contents()
+        if found:
+            format_name = found.name
+            if is_lfs_pointer(file):
+                raise DamagedError(f"it is {LFS_POINTER}")
+            contents = found.locate(probe)
+            limits.enforce(len(contents.tensors), limits.MAX_TENSORS, "tensors")
+    except DamagedError as error:
+        contents = Contents(damage=[str(error)])
+    except (TensorferryError, MemoryError):
+        raise
+    except Exception as error:
+        # A reader's own fault must not keep a file's bytes out of the store.
+        contents = Contents(damage=[f"the reader failed on it: {error!r}"])
+    return Model(
+        name=file.name,
+        format=format_name,
+        files={file.name: file} | probe.data_files,
+        tensors=keyed(contents.tensors),
+        details=contents.details,
+        damage=_summary(contents.damage),
+        absent=tuple(probe.absent),
+        contents=contents,
+    )
+
+
+def checked(model: Model, *, tensors: bool = True) -> Model:
+    """Run the checksums that the format has, and return the model with what they found."""
+    assert model.contents
+    causes = list(model.contents.damage)
+    sound = dict(model.tensors)
+    for check in model.contents.checks:
+        try:
+            check()
+        except DamagedError as error:
+            causes.append(str(error))
+    for key, tensor in model.tensors.items() if tensors else ():
+        try:
+            if tensor.check:
+                tensor.check()
+        except DamagedError as error:
+            causes.append(str(error))
+            details = tensor.details | {"damage": str(error)}
+            sound[key] = replace(tensor, payload=None, check=None, details=details)
+    return replace(model, tensors=sound, damage=_summary(causes))
+
+
+def _summary(causes: Sequence[str]) -> str | None:
+    distinct = list(dict.fromkeys(causes))
+    more = len(distinct) - _CAUSES_SHOWN
+    return "; ".join(distinct[:_CAUSES_SHOWN] + [f"and {more:,} more"] * (more > 0)) or None

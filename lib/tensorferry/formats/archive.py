@@ -1,0 +1,161 @@
+"""A zip whose entries are blobs. A stored entry is a range of the file, so it can be carved."""
+
+from __future__ import annotations
+
+import struct
+import threading
+import zipfile
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tensorferry import limits
+from tensorferry.blob import (
+    PIECE_BYTES,
+    Blob,
+    BlobReader,
+    BlockCache,
+    Blocks,
+    block_sizes,
+    read_all,
+)
+from tensorferry.errors import DamagedError
+
+_LOCAL_HEADER = struct.Struct("<4s22xHH")  # the signature; the lengths of the name and the extras
+_ENCRYPTED = 1  # a flag
+_MAX_DEFLATE_RATIO = 1032
+_INPUT_BYTES = 256 * limits.KIB
+_LITTER = ("__MACOSX/", "/.DS_Store")  # what the macOS Finder adds to a zip
+
+
+@dataclass(eq=False)
+class Entry:
+    name: str
+    blob: Blob
+    crc: int
+    _checked: bool = False
+
+    def check(self) -> None:
+        """Read the entry once, and raise DamagedError if its CRC is wrong."""
+        if not self._checked:
+            self._compare(crc32(self.blob))
+
+    def read(self, limit: int) -> bytes:
+        """Return the checked bytes of an entry that may be at most `limit` long."""
+        limits.enforce(self.blob.size, limit, f"bytes in zip entry {self.name!r}")
+        data = self.blob.whole()
+        self._compare(zlib.crc32(data))
+        return data
+
+    def _compare(self, crc: int) -> None:
+        if crc != self.crc:
+            raise DamagedError(f"zip entry {self.name!r} has a wrong CRC")
+        self._checked = True
+
+
+def crc32(blob: Blob) -> int:
+    crc = 0
+    for piece in blob.stream():
+        crc = zlib.crc32(piece, crc)
+    return crc
+
+
+class Archive:
+    def __init__(self, blob: Blob) -> None:
+        self._blob = blob
+        self._cache = BlockCache()
+        try:
+            infos = zipfile.ZipFile(_DirectoryReader(blob)).infolist()
+        except (
+            zipfile.BadZipFile,
+            OSError,
+            ValueError,
+            NotImplementedError,
+            struct.error,
+        ) as error:
+            raise DamagedError(f"not a whole zip: {error}") from None
+        self._infos = [
+            info
+            for info in infos
+            if not info.filename.endswith(("/", "\\", _LITTER[1]))
+            and not info.filename.startswith(_LITTER[0])
+        ]
+        self.names = [info.filename for info in self._infos]  # of files, in the directory's order
+
+    @cached_property
+    def entries(self) -> dict[str, Entry]:
+        """Every file by name. This reads each entry's header, and none of their data."""
+        blob = self._blob
+        heads = read_all([blob.slice(i.header_offset, _LOCAL_HEADER.size) for i in self._infos])
+        entries: dict[str, Entry] = {}
+        for info, head in zip(self._infos, heads, strict=True):
+            signature, name_bytes, extra_bytes = _LOCAL_HEADER.unpack(head)
+            if signature != b"PK\3\4":
+                raise DamagedError(f"zip entry {info.filename!r} has no header")
+            if info.filename in entries:
+                raise DamagedError(f"zip entry {info.filename!r} occurs twice")
+            start = info.header_offset + _LOCAL_HEADER.size + name_bytes + extra_bytes
+            content = self._content(info, blob.slice(start, info.compress_size))
+            entries[info.filename] = Entry(info.filename, content, info.CRC)
+        if sum(info.compress_size for info in self._infos) > blob.size:
+            raise DamagedError("the zip's entries overlap")
+        return entries
+
+    def _content(self, info: zipfile.ZipInfo, stored: Blob) -> Blob:
+        subject = f"zip entry {info.filename!r}"
+        if info.flag_bits & _ENCRYPTED:
+            raise DamagedError(f"{subject} is encrypted")
+        if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise DamagedError(f"{subject} is neither stored nor deflated")
+        if info.compress_type == zipfile.ZIP_STORED and info.file_size == stored.size:
+            return stored
+        if info.compress_type == zipfile.ZIP_STORED or (
+            info.file_size > stored.size * _MAX_DEFLATE_RATIO
+        ):
+            raise DamagedError(f"{subject} cannot hold the {info.file_size:,} bytes that it claims")
+        sizes = block_sizes(info.file_size, PIECE_BYTES)
+        return Blocks(sizes, _Inflater(subject, stored, sizes), self._cache)
+
+
+class _DirectoryReader(BlobReader):
+    def read(self, size: int | None = -1) -> bytes:
+        limits.enforce(size or 0, limits.MAX_ZIP_DIRECTORY_BYTES, "bytes of zip directory")
+        return super().read(size)
+
+
+class _Inflater:
+    """Inflates any block of a deflate stream, from the nearest state that it has passed."""
+
+    def __init__(self, subject: str, stored: Blob, sizes: list[int]) -> None:
+        self._subject, self._stored, self._sizes = subject, stored, sizes
+        self._states: list[tuple[Any, int]] = []  # after each block: zlib's, and the input offset
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Inflater, (self._subject, self._stored, self._sizes)
+
+    def __call__(self, index: int) -> bytes:
+        with self._lock:
+            for earlier in range(len(self._states), index):
+                self._inflate(earlier)
+            return self._inflate(index)
+
+    def _inflate(self, index: int) -> bytes:
+        state, at = self._states[index - 1] if index else (zlib.decompressobj(-zlib.MAX_WBITS), 0)
+        state = state.copy()
+        pieces, left = [], self._sizes[index]
+        while left:
+            data = self._stored.read(at, min(_INPUT_BYTES, self._stored.size - at))
+            try:
+                piece = state.decompress(data, left)
+            except zlib.error as error:
+                raise DamagedError(f"{self._subject} does not inflate: {error}") from None
+            if (state.eof and len(piece) < left) or not (data or piece):
+                raise DamagedError(f"{self._subject} is shorter than the zip's directory says")
+            at += len(data) - len(state.unconsumed_tail)
+            pieces.append(piece)
+            left -= len(piece)
+        if index == len(self._states) < len(self._sizes) - 1:
+            self._states.append((state, at))
+        return b"".join(pieces)

@@ -1,0 +1,51 @@
+"""An ONNX model that can be edited and written while its payloads stay where they lie."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tensorferry.blob import Blob
+from tensorferry.formats.onnx.schema import DATA_TYPES, pb
+from tensorferry.proto.splicer import Splicer
+from tensorferry.proto.walker import reachable_types
+
+
+@dataclass(eq=False)
+class Document:
+    """In `proto`, a `raw_data` is a stub of the splicer or the bytes themselves.
+
+    No tensor is external. Only strings, and types that we do not know, use a typed field.
+    """
+
+    proto: pb.ModelProto = field(default_factory=lambda: pb.ModelProto())
+    splicer: Splicer = field(default_factory=Splicer)
+    warnings: list[str] = field(default_factory=list)  # for the report
+
+    def payload(self, tensor: pb.TensorProto) -> Blob | None:
+        return self.splicer.blob(tensor.raw_data) if tensor.HasField("raw_data") else None
+
+    def new_tensor(
+        self, name: str, element_type: str, shape: Sequence[int], payload: Blob
+    ) -> pb.TensorProto:
+        stub = self.splicer.stub(payload)
+        return pb.TensorProto(
+            name=name, data_type=DATA_TYPES[element_type], dims=shape, raw_data=stub
+        )
+
+    def tensors(self) -> Iterator[pb.TensorProto]:
+        """Every tensor message, at any depth."""
+        return _tensors_in(self.proto)
+
+    def serialize(self) -> Blob:
+        return self.splicer.serialize(self.proto)
+
+
+def _tensors_in(message: Any) -> Iterator[pb.TensorProto]:
+    if message.DESCRIPTOR is pb.TensorProto.DESCRIPTOR:
+        yield message
+        return
+    for descriptor, value in message.ListFields():
+        inner = descriptor.message_type
+        if inner and "onnx.TensorProto" in reachable_types(inner):
+            for each in value if descriptor.is_repeated else [value]:
+                yield from _tensors_in(each)

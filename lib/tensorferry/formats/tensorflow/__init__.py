@@ -1,0 +1,3 @@
+from tensorferry.formats.base import Format
+
+FORMATS: tuple[Format, ...] = ()

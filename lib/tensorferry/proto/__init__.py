@@ -1,0 +1,1 @@
+"""Protobuf files of any size: find their payloads, and write them around payloads."""

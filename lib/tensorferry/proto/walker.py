@@ -1,0 +1,300 @@
+"""Split a protobuf file into its payloads, left where they lie, and an outline of all the rest.
+
+The walker knows no format. A schema's descriptors tell it which fields can lead to a payload, and
+it enters only those. Everything else is copied as it is, and the protobuf library parses it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.message import DecodeError, Message
+
+from tensorferry import limits
+from tensorferry.blob import Blob, Memory
+from tensorferry.errors import DamagedError
+from tensorferry.proto import wire
+from tensorferry.proto.wire import FIXED32, FIXED64, LEN, VARINT
+
+M = TypeVar("M", bound=Message)
+
+_RUN_BYTES = limits.MIB  # a run of tagged elements is decoded in one piece
+_ELEMENT = {VARINT: rb"[\x80-\xff]{0,9}[\x00-\x7f]", FIXED64: rb".{8}", FIXED32: rb".{4}"}
+_ELEMENT_WIRE_TYPES = {
+    **dict.fromkeys((FieldDescriptor.TYPE_BYTES, FieldDescriptor.TYPE_STRING), LEN),
+    FieldDescriptor.TYPE_FLOAT: FIXED32,
+    FieldDescriptor.TYPE_DOUBLE: FIXED64,
+}
+
+
+class Run(NamedTuple):
+    """One stretch of a payload field: a bytes value, a packed list, or elements with their tags."""
+
+    content: Blob
+    tag_bytes: int = 0  # the width of the tag before each element; 0 if there are no tags
+
+
+class Step(NamedTuple):
+    parent: Any  # a message
+    field: str
+    position: int | None  # in a repeated field
+
+
+@dataclass(eq=False)
+class Holder:
+    """A message that has payload fields in its schema, such as a tensor, and what they held."""
+
+    message: Any  # part of the outline, so without its payload fields
+    path: tuple[Step, ...]  # from the root
+    payloads: dict[str, list[Run]]  # by field name; only the fields that were present
+
+    @property
+    def place(self) -> str:
+        """Such as `graph.node[3].attribute[0].t`."""
+        return ".".join(f if at is None else f"{f}[{at}]" for _, f, at in self.path)
+
+    def value(self, field: str) -> Blob | None:
+        """The content of a single bytes field. Of several occurrences, the last counts."""
+        runs = self.payloads.get(field)
+        return runs[-1].content if runs else None
+
+    def load(self, field: str) -> None:
+        """Read a payload field into the message, as the protobuf library would have."""
+        number = self.message.DESCRIPTOR.fields_by_name[field].number
+        for content, tag_bytes in self.payloads.get(field, ()):
+            lead = b"" if tag_bytes else wire.header(number, content.size)
+            self.message.MergeFromString(lead + content.whole())
+
+
+@dataclass(eq=False)
+class Outline(Generic[M]):
+    message: M
+    holders: list[Holder]  # in file order
+
+
+class _Route:
+    """What to do with the fields of one message type, by their tags."""
+
+    def __init__(self) -> None:
+        self.inner: dict[int, tuple[str, bool, _Route]] = {}  # name, repeated, where it leads
+        self.payloads: dict[int, tuple[str, bool]] = {}  # name, whether elements have tags
+
+
+class Schema(Generic[M]):
+    """A root message type and its payload fields, given by full name."""
+
+    def __init__(self, root: type[M], payload_fields: Collection[str]) -> None:
+        self.root = root
+        types = reachable_types(root.DESCRIPTOR)
+        routes = {name: _Route() for name in types}
+        for full_name in payload_fields:
+            owner, _, name = full_name.rpartition(".")
+            routes[owner].payloads |= _payload_tags(types[owner].fields_by_name[name])
+        for name, descriptor in types.items():
+            for field in descriptor.fields:
+                inner = field.message_type
+                if inner and any(routes[each].payloads for each in reachable_types(inner)):
+                    step = field.name, field.is_repeated, routes[inner.full_name]
+                    routes[name].inner[field.number << 3 | LEN] = step
+        self._route = routes[root.DESCRIPTOR.full_name]
+
+    def walk(self, blob: Blob) -> Outline[M]:
+        """Read everything but the payloads. Raises DamagedError unless it is such a message."""
+        walk = _Walk(blob)
+        top = _Visit(None, "", None)
+        walk.message(top, self._route, 0, blob.size, 0)
+        walk.copy_to(blob.size)
+        try:
+            message = self.root.FromString(bytes(walk.outline))
+        except (DecodeError, UnicodeDecodeError) as error:
+            raise DamagedError(f"invalid protobuf: {error}") from None
+        top.found = message, ()
+        holders = [
+            Holder(*found, payloads) for visit, payloads in walk.holders if (found := visit.find())
+        ]
+        return Outline(message, holders)
+
+
+@cache
+def reachable_types(root: Descriptor) -> dict[str, Descriptor]:
+    """Every message type that can occur in a message of this type, by full name."""
+    types = {root.full_name: root}
+    pending = [root]
+    while pending:
+        for field in pending.pop().fields:
+            if field.message_type and field.message_type.full_name not in types:
+                types[field.message_type.full_name] = field.message_type
+                pending.append(field.message_type)
+    return types
+
+
+def _payload_tags(field: FieldDescriptor) -> dict[int, tuple[str, bool]]:
+    element = _ELEMENT_WIRE_TYPES.get(field.type, VARINT)
+    # A list of numbers may come packed or not, whatever its declaration says.
+    return {field.number << 3 | LEN: (field.name, False)} | {
+        field.number << 3 | element: (field.name, field.is_repeated)
+    }
+
+
+class _Visit:
+    """One message on the way to a holder. A single field that occurs twice is one message."""
+
+    __slots__ = ("children", "field", "found", "parent", "payloads", "position")
+
+    def __init__(self, parent: _Visit | None, field: str, position: int | None) -> None:
+        self.parent = parent
+        self.field = field
+        self.position = position
+        self.children: dict[str, Any] = {}  # a repeated field's count; a single one's visit
+        self.payloads: dict[str, list[Run]] | None = None
+        self.found: tuple[Any, tuple[Step, ...]] | None = None
+
+    def enter(self, field: str, repeated: bool) -> _Visit:
+        if repeated:
+            position = self.children.get(field, 0)
+            self.children[field] = position + 1
+            return _Visit(self, field, position)
+        visit: _Visit = self.children.setdefault(field, _Visit(self, field, None))
+        return visit
+
+    def find(self) -> tuple[Any, tuple[Step, ...]] | None:
+        """The parsed message and its path, unless a later member of a `oneof` displaced it."""
+        if self.found is None and self.parent and (above := self.parent.find()):
+            parent, path = above
+            value = getattr(parent, self.field)
+            path += (Step(parent, self.field, self.position),)
+            if self.position is None:
+                self.found = (value, path) if parent.HasField(self.field) else None
+            elif self.position < len(value):
+                self.found = value[self.position], path
+        return self.found
+
+
+class _Walk:
+    def __init__(self, blob: Blob) -> None:
+        self.outline = bytearray()
+        self.holders: list[tuple[_Visit, dict[str, list[Run]]]] = []
+        self._blob = blob
+        self._window = b""
+        self._base = 0  # the offset of the window
+        self._copied = 0  # all before this offset is in the outline, or is payload
+
+    def copy_to(self, offset: int) -> None:
+        start, base = self._copied, self._base
+        if offset <= start:
+            return
+        size = len(self.outline) + offset - start
+        limits.enforce(size, limits.MAX_STRUCTURE_BYTES, "bytes outside the tensors")
+        held = self._window[start - base : offset - base]
+        self.outline += held
+        if start + len(held) < offset:
+            self.outline += self._blob.read(start + len(held), offset - start - len(held))
+        self._copied = offset
+
+    def _move_window(self, at: int) -> None:
+        self.copy_to(at)
+        self._window = wire.extended(self._blob, self._window, self._base, at)
+        self._base = at
+
+    def message(self, visit: _Visit, route: _Route, at: int, end: int, depth: int) -> int:
+        """Walk one message, and return how many of its bytes the outline leaves out."""
+        limits.enforce(depth, limits.MAX_NESTING, "nested messages")
+        if route.payloads and visit.payloads is None:
+            visit.payloads = {}
+            self.holders.append((visit, visit.payloads))
+            limits.enforce(len(self.holders), limits.MAX_TENSORS, "tensors")
+        dropped = 0
+        while at < end:
+            window, base = self._window, self._base
+            try:
+                tag, length = window[at - base], window[at - base + 1]
+                if tag & 0x87 == LEN and length < 0x80 and tag > 7:  # most fields, so inlined
+                    stop = at + 2 + length
+                else:
+                    number, wire_type, length, stop = wire.read_field(window, at, base)
+                    tag = number << 3 | wire_type
+            except IndexError:
+                self._move_window(at)
+                continue
+            if stop > end:
+                raise wire.overrun(tag >> 3, at, stop, end)
+            if tag in route.inner:
+                field, repeated, inner = route.inner[tag]
+                lead = len(self.outline) + at - self._copied  # where the header is in the outline
+                less = self.message(
+                    visit.enter(field, repeated), inner, stop - length, stop, depth + 1
+                )
+                if less:
+                    shorter = wire.header(tag >> 3, length - less)
+                    self.outline[lead : lead + stop - length - at] = shorter
+                    dropped += less + stop - length - at - len(shorter)
+            elif tag in route.payloads:
+                stop = self._payload(visit, route.payloads[tag], tag, at, length, stop, end)
+                dropped += stop - at
+            elif tag & 7 != LEN and stop - base < len(window) and window[stop - base] == tag:
+                stop = self._skip_alike(tag, stop, end)
+            at = stop
+        return dropped
+
+    def _skip_alike(self, tag: int, at: int, end: int) -> int:
+        """Pass over the numbers with this tag that follow in the window. Lists can be long."""
+        match = _alike(tag).match(self._window, at - self._base, end - self._base)
+        return self._base + match.end() if match else at
+
+    def _payload(
+        self,
+        visit: _Visit,
+        rule: tuple[str, bool],
+        tag: int,
+        at: int,
+        length: int,
+        stop: int,
+        end: int,
+    ) -> int:
+        """Leave the payload field at `at` out of the outline, and return where its run stops."""
+        assert visit.payloads is not None
+        field, tagged = rule
+        self.copy_to(at)
+        if tagged:
+            tag_bytes = wire.read_varint(self._window, at - self._base)[1] - (at - self._base)
+            canonical = tag_bytes == len(wire.varint(tag))
+            if canonical:
+                stop = self._run_end(tag, stop, end, at + _RUN_BYTES)
+            held = at >= self._base and stop <= self._base + len(self._window)
+            content: Blob = (
+                Memory(self._window[at - self._base : stop - self._base])
+                if held and stop - at < limits.KIB
+                else self._blob.slice(at, stop - at)
+            )
+            run = Run(content, tag_bytes)
+        else:
+            run = Run(self._blob.slice(stop - length, length))
+        visit.payloads.setdefault(field, []).append(run)
+        self._copied = stop
+        return stop
+
+    def _run_end(self, tag: int, at: int, end: int, limit: int) -> int:
+        """Return where the elements with this tag stop, or the first boundary past the limit."""
+        lead = wire.varint(tag)
+        while at < min(end, limit):
+            self._copied = at
+            try:
+                stop = wire.read_field(self._window, at, self._base).end
+            except IndexError:
+                self._move_window(at)
+                continue
+            if stop > end or not self._window.startswith(lead, at - self._base):
+                break
+            at = stop if tag & 7 == LEN else self._skip_alike(tag, stop, end)
+        return at
+
+
+@cache
+def _alike(tag: int) -> re.Pattern[bytes]:
+    # Bounded, since the matcher keeps a frame for each repeat.
+    return re.compile(b"(?:%b%b){1,4096}" % (re.escape(wire.varint(tag)), _ELEMENT[tag & 7]), re.S)
