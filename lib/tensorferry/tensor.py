@@ -15,18 +15,13 @@ from numpy.typing import NDArray
 
 from tensorferry import dtypes, grid
 from tensorferry.blob import Blob
-from tensorferry.errors import DamagedError, NoDataError
+from tensorferry.errors import DamagedError, NoDataError, RefusedError
+from tensorferry.quantization import Quantization
 
 if TYPE_CHECKING:
     import dask.array
 
-
-@dataclass(frozen=True)
-class Quantization:
-    """How stored integers map to real numbers: `real = scale * (stored - offset)`."""
-
-    scale: float
-    offset: int
+__all__ = ["Quantization", "Tensor"]
 
 
 @dataclass(eq=False)
@@ -53,11 +48,25 @@ class Tensor:
     def has_data(self) -> bool:
         return self.payload is not None
 
-    def read(self) -> NDArray[Any]:
-        """Return the values as a new array. An opaque element type gives its flat bytes."""
+    @property
+    def label(self) -> str:
+        """How a message names it."""
+        return f"tensor {self.name or self.alias!r}"
+
+    def read(self, *, dequantize: bool = False) -> NDArray[Any]:
+        """Return the values as a new array. An opaque element type gives its flat bytes.
+
+        With `dequantize`, a quantized tensor gives its real values as float32.
+        """
         payload = self._checked_payload()
         shape = self._array_shape(payload)
-        return _elements(payload, self.element_type, shape, 0, math.prod(shape)).reshape(shape)
+        stored = _elements(payload, self.element_type, shape, 0, math.prod(shape)).reshape(shape)
+        if not dequantize or self.quantization is None:
+            return stored
+        try:
+            return self.quantization.dequantize(stored)
+        except (DamagedError, RefusedError) as error:
+            raise type(error)(f"{self.label}: {error}") from None
 
     def to_dask(self) -> dask.array.Array:
         """Return the values as a lazy Dask array, chunked as a store chunks them."""
@@ -82,11 +91,10 @@ class Tensor:
         return (payload.size,) if dtypes.numpy_dtype(self.element_type) is None else self.shape
 
     def _checked_payload(self) -> Blob:
-        label = f"tensor {self.name or self.alias!r}"
         if self.payload is None:
             if "damage" in self.details:
-                raise DamagedError(f"{label}: {self.details['damage']}")
-            raise NoDataError(f"{label} has no data: its model is scrubbed or weight-free")
+                raise DamagedError(f"{self.label}: {self.details['damage']}")
+            raise NoDataError(f"{self.label} has no data: its model is scrubbed or weight-free")
         if self.check:
             self.check()
         return self.payload

@@ -12,11 +12,14 @@ from typing import Any
 
 from tensorferry import limits
 from tensorferry.blob import (
+    PEEK_BYTES,
     PIECE_BYTES,
     Blob,
     BlobReader,
     BlockCache,
     Blocks,
+    Span,
+    View,
     block_sizes,
     read_all,
 )
@@ -34,6 +37,7 @@ class Entry:
     name: str
     blob: Blob
     crc: int
+    deflated_size: int | None = None  # None if it is stored
     _checked: bool = False
 
     def check(self) -> None:
@@ -97,7 +101,8 @@ class Archive:
                 raise DamagedError(f"zip entry {info.filename!r} occurs twice")
             start = info.header_offset + _LOCAL_HEADER.size + name_bytes + extra_bytes
             content = self._content(info, blob.slice(start, info.compress_size))
-            entries[info.filename] = Entry(info.filename, content, info.CRC)
+            deflated = info.compress_size if info.compress_type == zipfile.ZIP_DEFLATED else None
+            entries[info.filename] = Entry(info.filename, content, info.CRC, deflated)
         if sum(info.compress_size for info in self._infos) > blob.size:
             raise DamagedError("the zip's entries overlap")
         return entries
@@ -116,6 +121,40 @@ class Archive:
             raise DamagedError(f"{subject} cannot hold the {info.file_size:,} bytes that it claims")
         sizes = block_sizes(info.file_size, PIECE_BYTES)
         return Blocks(sizes, _Inflater(subject, stored, sizes), self._cache)
+
+
+class Window:
+    """The last bytes that were peeked at, shared so that small neighbours cost one read."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Blob | None, int, bytes] = None, 0, b""
+
+    def over(self, blob: Blob) -> Blob:
+        """The same bytes, for a walk. Slices of it are slices of the blob, so they stay carved."""
+        return _Windowed(blob, self)
+
+    def peek(self, span: Span) -> bytes:
+        blob, start, data = self._last
+        if blob is not span.blob or not start <= span.offset < start + len(data):
+            start, data = span.offset, span.blob.peek(span.offset)
+            self._last = span.blob, start, data
+        return data[span.offset - start : span.offset - start + min(span.length, PEEK_BYTES)]
+
+
+class _Windowed(Blob):
+    def __init__(self, blob: Blob, window: Window) -> None:
+        self._blob, self._window = blob, window
+        self.size = blob.size
+
+    def read(self, offset: int, length: int) -> bytes:
+        return self._blob.read(offset, length)
+
+    def slice(self, offset: int, length: int) -> View:
+        return self._blob.slice(offset, length)
+
+    def peek(self, offset: int) -> bytes:
+        spans = self.slice(offset, self.size - offset).spans
+        return self._window.peek(spans[0]) if spans else b""
 
 
 class _DirectoryReader(BlobReader):

@@ -1,11 +1,8 @@
 """ONNX: binary models, protobuf text, and standalone tensors."""
 
-from contextlib import suppress
-
-from tensorferry.errors import DamagedError
-from tensorferry.formats.base import SCRUB_MARK, Contents, Format, Probe
-from tensorferry.formats.onnx import reader, textproto
-from tensorferry.formats.onnx.schema import ELEMENT_TYPES, pb, schema_of
+from tensorferry.formats.base import Contents, Format, Probe
+from tensorferry.formats.onnx import bare, reader, textproto
+from tensorferry.formats.onnx.schema import pb
 from tensorferry.proto.wire import LEN, VARINT
 
 _TEXT_SUFFIXES = (".onnx", ".onnxtxt", ".textproto", ".txtpb", ".prototxt", ".pbtxt")
@@ -32,26 +29,15 @@ def _is_text(probe: Probe) -> bool:
     )
 
 
-def _is_tensor(probe: Probe) -> bool:
-    """Nothing names the message in a file, so a tensor must also have the size of its shape."""
-    fields = probe.fields
-    if any(
-        f.number == 2 and f.wire_type == VARINT and f.value in ELEMENT_TYPES for f in fields
-    ) and (all(each.number in pb.TensorProto.DESCRIPTOR.fields_by_number for each in fields)):
-        with suppress(DamagedError):
-            return not _locate_tensor(probe).damage
-    return False
-
-
-def _locate_tensor(probe: Probe) -> Contents:
-    holder = schema_of(pb.TensorProto).walk(probe.blob).holders[0]
-    scrubbed = any(entry.key == SCRUB_MARK for entry in holder.message.metadata_props)
-    tensors = [reader.read_tensor(holder, probe, scrubbed).tensor]
-    return Contents(tensors, damage=reader.damage_of(tensors))
+def _locate_text(probe: Probe) -> Contents:
+    contents = reader.read_model(textproto.to_binary(probe.blob), probe)
+    contents.text = True
+    return contents
 
 
 FORMATS = (
     Format("onnx", _is_model, lambda probe: reader.read_model(probe.blob, probe), (".onnx",)),
-    Format("onnx-text", _is_text, lambda p: reader.read_model(textproto.to_binary(p.blob), p)),
-    Format("onnx-tensor", _is_tensor, _locate_tensor),
+    Format("onnx-text", _is_text, _locate_text),
+    Format("onnx-tensor", bare.is_tensor, bare.locate_tensor),
+    Format("onnx-graph", bare.is_graph, bare.locate_graph),
 )

@@ -9,6 +9,10 @@ from tensorferry.formats.onnx.schema import DATA_TYPES, pb
 from tensorferry.proto.splicer import Splicer
 from tensorferry.proto.walker import reachable_types
 
+# The metadata key by which a model says that its initializers lack their data on purpose. Unlike
+# the scrub's mark, it promises nothing about the rest of the model.
+WEIGHT_FREE_MARK = "tensorferry.weight_free"
+
 
 @dataclass(eq=False)
 class Document:
@@ -20,6 +24,7 @@ class Document:
     proto: pb.ModelProto = field(default_factory=lambda: pb.ModelProto())
     splicer: Splicer = field(default_factory=Splicer)
     warnings: list[str] = field(default_factory=list)  # for the report
+    details: dict[str, Any] = field(default_factory=dict)  # for the report, as JSON
 
     def payload(self, tensor: pb.TensorProto) -> Blob | None:
         return self.splicer.blob(tensor.raw_data) if tensor.HasField("raw_data") else None

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tensorferry import dtypes, limits
 from tensorferry.blob import Blob
 from tensorferry.errors import DamagedError
-from tensorferry.formats.base import SCRUB_MARK, Contents, Probe
-from tensorferry.formats.onnx import payloads
-from tensorferry.formats.onnx.document import Document
+from tensorferry.formats.base import SCRUB_MARK, Contents, Output, Probe
+from tensorferry.formats.glow import annotations as glow
+from tensorferry.formats.glow import padding
+from tensorferry.formats.glow.details import ORIGIN_NAMES, describe_model, describe_tensor
+from tensorferry.formats.onnx import payloads, writer
+from tensorferry.formats.onnx.document import WEIGHT_FREE_MARK, Document
 from tensorferry.formats.onnx.schema import ELEMENT_TYPES, pb, schema_of
-from tensorferry.options import ExportOptions
+from tensorferry.options import ExportOptions, ScrubOptions
 from tensorferry.proto.splicer import Splicer
 from tensorferry.proto.tables import text
 from tensorferry.proto.walker import Holder, Outline
@@ -26,13 +29,25 @@ _EXTERNAL_KEYS = ("location", "offset", "length", "checksum", "basepath")
 class Located:
     holder: Holder
     tensor: Tensor
-    stored: Blob | None = None  # what `raw_data` would hold
+    stored: Blob | None = None  # what `raw_data` would hold, so with any padding
+    external: bool = False
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What the file around a tensor says about how to read it."""
+
+    scrubbed: bool = False  # any tensor may lack its data
+    weight_free: bool = False  # an initializer of the root graph may
+    glow: bool = False  # Glow wrote it, so an annotation that does not parse is damage
+    stand_ins: bool = False  # one particular scale stands for parameters kept elsewhere
 
 
 @dataclass(eq=False, kw_only=True)
 class OnnxContents(Contents):
     proto: pb.ModelProto  # the outline
     located: list[Located] = field(default_factory=list)
+    text: bool = False  # whether the model was protobuf text
 
     def document(self) -> Document:
         """Return a new document of this model, with every payload in the raw layout."""
@@ -44,7 +59,23 @@ class OnnxContents(Contents):
         return document
 
     def to_onnx(self, options: ExportOptions) -> Document:
-        return self.document()
+        document = self.document()
+        if options.keep_dialect or not glow.dialect_of(document.proto):
+            return document
+        from tensorferry.formats.glow.dialects import translate
+
+        return translate(document, options)
+
+    def scrubbed(self, options: ScrubOptions) -> Document:
+        from tensorferry.formats.onnx.scrub import scrub_document
+
+        document = self.document()
+        scrub_document(document, options)
+        return document
+
+    def scrub(self, name: str, options: ScrubOptions) -> Output:
+        external = {each.tensor.name for each in self.located if each.external}
+        return writer.write_model(self.scrubbed(options), name, text=self.text, external=external)
 
 
 def attach(located: Located, splicer: Splicer) -> None:
@@ -78,30 +109,52 @@ def walk_model(blob: Blob) -> Outline[pb.ModelProto]:
     return outline
 
 
-def located_model(outline: Outline[pb.ModelProto], probe: Probe) -> OnnxContents:
+def located_model(
+    outline: Outline[pb.ModelProto], probe: Probe, rules: Rules | None = None
+) -> OnnxContents:
     model = outline.message
-    details = _model_details(model)
+    rules = rules or rules_of(model)
     # The root graph's weights come first, so that a twin elsewhere never takes their keys.
     holders = sorted(outline.holders, key=lambda holder: not _is_root_initializer(holder))
-    located = [read_tensor(holder, probe, "scrubbed" in details) for holder in holders]
+    located = [read_tensor(holder, probe, rules) for holder in holders if not _is_type(holder)]
     tensors = [each.tensor for each in located]
     _check_overlap(tensors, probe)
+    details = _model_details(model)
     return OnnxContents(tensors, details, damage_of(tensors), proto=model, located=located)
 
 
-def read_tensor(holder: Holder, probe: Probe, weight_free: bool) -> Located:
+def rules_of(model: pb.ModelProto) -> Rules:
+    keys = {entry.key for entry in model.metadata_props}
+    by_glow = glow.dialect_of(model) is not None
+    return Rules(
+        scrubbed=SCRUB_MARK in keys,
+        weight_free=by_glow or WEIGHT_FREE_MARK in keys,
+        glow=by_glow,
+        stand_ins=ORIGIN_NAMES in keys,
+    )
+
+
+def scrub_details(metadata: Iterable[pb.StringStringEntryProto]) -> dict[str, Any]:
+    """The fill that a scrub's mark names, as a model's details have it."""
+    return {"scrubbed": text(entry.value) for entry in metadata if entry.key == SCRUB_MARK}
+
+
+def read_tensor(holder: Holder, probe: Probe, rules: Rules) -> Located:
     """Describe one tensor. A fault in it goes into its details, and spares the other tensors."""
     message = holder.message
     known = message.data_type in ELEMENT_TYPES and not message.HasField("segment")
     element_type = ELEMENT_TYPES[message.data_type] if known else f"onnx:{message.data_type}"
     tensor = Tensor(text(message.name), element_type, tuple(message.dims))
-    if not _is_root_initializer(holder) and holder.path:
+    root = _is_root_initializer(holder)
+    if not root and holder.path:
         tensor.details["place"] = holder.place
         tensor.alias = _alias(holder)
-    located = Located(holder, tensor)
+    located = Located(holder, tensor, external=message.data_location == pb.TensorProto.EXTERNAL)
     try:
+        if message.doc_string or message.external_data:
+            describe_tensor(message, tensor, strict=rules.glow, stand_ins=rules.stand_ins)
         _find_payload(located, probe)
-        if tensor.payload is None and not weight_free:
+        if tensor.payload is None and not (rules.scrubbed or (rules.weight_free and root)):
             raise DamagedError("it has no data, and the model does not say that it is scrubbed")
     except DamagedError as error:
         tensor.payload = located.stored = None
@@ -117,11 +170,13 @@ def _find_payload(located: Located, probe: Probe) -> None:
     if tensor.element_type == dtypes.STRING:
         tensor.payload = payloads.string_payload(holder, count)
     elif tensor.element_type in dtypes.BITS:
-        size = dtypes.byte_size(tensor.element_type, tensor.shape)
-        located.stored = payloads.sized_payload(holder, probe, tensor.element_type, size)
-        if located.stored is not None:
-            dtypes.check_size(tensor.element_type, tensor.shape, located.stored.size)
-        tensor.payload = located.stored
+        strides = tensor.details.get("strides")
+        shape = (padding.stored_count(tensor.shape, strides),) if strides else tensor.shape
+        size = dtypes.byte_size(tensor.element_type, shape)
+        stored = payloads.sized_payload(holder, probe, tensor.element_type, size)
+        if stored is not None:
+            located.stored = stored
+            tensor.payload = padding.unpadded(stored, tensor.element_type, tensor.shape, strides)
     else:
         tensor.payload = payloads.opaque_payload(holder, probe)
         if set(holder.payloads) <= {"raw_data"}:
@@ -134,11 +189,20 @@ def damage_of(tensors: Sequence[Tensor]) -> list[str]:
     for tensor in tensors:
         if "damage" in tensor.details:
             first.setdefault(tensor.details["damage"], tensor)
-    return [f"tensor {tensor.name or tensor.alias!r}: {cause}" for cause, tensor in first.items()]
+    return [f"{tensor.label}: {cause}" for cause, tensor in first.items()]
 
 
 def _is_root_initializer(holder: Holder) -> bool:
     return [step.field for step in holder.path] == ["graph", "initializer"]
+
+
+def _is_type(holder: Holder) -> bool:
+    """Glow's plain dialect gives ConvertTo its result type as a tensor that never has data."""
+    match holder.path:
+        case *_, (node, "attribute", _), (attribute, "t", _) if not holder.payloads:
+            external = holder.message.data_location == pb.TensorProto.EXTERNAL
+            return (node.op_type, attribute.name) == ("ConvertTo", "shape") and not external
+    return False
 
 
 def _alias(holder: Holder) -> str:
@@ -175,7 +239,6 @@ def _model_details(model: pb.ModelProto) -> dict[str, Any]:
         "outputs": [text(each.name) for each in graph.output],
         "nodes": len(graph.node),
     }
-    for entry in model.metadata_props:
-        if entry.key == SCRUB_MARK:
-            details["scrubbed"] = text(entry.value)
-    return details
+    if recorded := describe_model(model):
+        details["glow"] = recorded
+    return details | scrub_details(model.metadata_props)

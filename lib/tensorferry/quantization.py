@@ -1,0 +1,52 @@
+"""How a quantized tensor's stored integers map to real numbers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorferry.errors import DamagedError, RefusedError
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """`real = scale * (stored - offset)`, unless the tensor is fused.
+
+    Each row of a fused tensor is its packed values, then its own scale and offset. There
+    `real = stored * scale + offset`, and the `scale` and `offset` here mean nothing.
+    """
+
+    scale: float
+    offset: int
+    fused_bits: int | None = None  # of each packed value: 8, or 4 with the low nibble first
+    fused_type: str | None = None  # of each row's scale and offset: float32 or float16
+    stand_in: bool = False  # the true scale and offset are kept outside the model
+
+    @property
+    def trailer_bytes(self) -> int:
+        """How much of each row its scale and offset take."""
+        return 2 * np.dtype(self.fused_type).itemsize if self.fused_type else 0
+
+    def dequantize(self, stored: NDArray[Any]) -> NDArray[np.float32]:
+        if self.stand_in:
+            raise RefusedError("its scale is a stand-in; the true one is kept outside the model")
+        if self.fused_type:
+            return self._dequantize_rows(stored)
+        # The difference is exact in a double, and need not fit the stored type.
+        steps = (stored.astype(np.float64) - self.offset).astype(np.float32)
+        return np.asarray(steps * np.float32(self.scale))
+
+    def _dequantize_rows(self, stored: NDArray[np.uint8]) -> NDArray[np.float32]:
+        trailer = self.trailer_bytes
+        if stored.ndim != 2 or stored.shape[1] < trailer:
+            raise DamagedError(
+                f"shape {list(stored.shape)} is not rows that end in a scale and an offset"
+            )
+        values = stored[:, :-trailer]
+        if self.fused_bits == 4:
+            nibbles = np.stack([values & 0x0F, values >> 4], axis=2)
+            values = nibbles.reshape(len(values), 2 * values.shape[1])
+        ends = stored[:, -trailer:].copy().view(np.dtype(self.fused_type)).astype(np.float32)
+        real: NDArray[np.float32] = values * ends[:, :1] + ends[:, 1:]
+        return real
