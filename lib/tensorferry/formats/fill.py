@@ -1,29 +1,83 @@
-"""The payloads that stand in for scrubbed values. They never depend on the real ones."""
+"""The payloads that stand in for scrubbed values. They never depend on the real ones.
 
-from collections.abc import Sequence
+Any range of one is computed when it is read, so it takes no memory whatever its size.
+"""
+
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from blake3 import blake3
+from numpy.typing import NDArray
 
 from tensorferry import dtypes
-from tensorferry.blob import Blob, Blocks, block_sizes
-from tensorferry.limits import MIB
+from tensorferry.blob import Blob
+from tensorferry.errors import RefusedError
+from tensorferry.limits import GIB
 from tensorferry.options import ScrubOptions
 
-_BLOCK_BYTES = 3 * MIB  # a whole number of elements of every width, six bits included
+# A weight-free file states its sizes and does not hold them, so nothing else bounds this.
+MAX_FILL_BYTES = 16 * 1024 * GIB
+
+_STEP_GROUPS = 1 << 15  # of eight elements; their temporaries stay in the processor's cache
 # Positive, so that a divisor, a variance or the input of a logarithm stays finite.
-_RANDOM_RANGE = 0.01, 0.1
-_RANDOM_INTEGERS = 2  # 0 and 1 fit every type
+_VECTOR_RANGE = 0.01, 0.1
+_NARROW_RANGE = 0.5, 2.0  # a float of a byte or less would round smaller numbers to zero
+
+Elements = Callable[[int, int], NDArray[Any]]  # (first index, count) to that many numbers
+
+
+def check_size(size: int) -> None:
+    if size > MAX_FILL_BYTES:
+        raise RefusedError(f"{size:,} bytes to fill pass the limit of {MAX_FILL_BYTES:,}")
+
+
+class _Zeros(Blob):
+    def __init__(self, size: int) -> None:
+        check_size(size)
+        self.size = size
+
+    def read(self, offset: int, length: int) -> bytes:
+        return bytes(length)
+
+
+class _Computed(Blob):
+    def __init__(self, element_type: str, shape: Sequence[int], elements: Elements) -> None:
+        self.size = dtypes.byte_size(element_type, shape)
+        check_size(self.size)
+        self._element_type = element_type
+        self._elements = elements
+
+    def read(self, offset: int, length: int) -> bytes:
+        width = dtypes.BITS[self._element_type]  # in bytes, of a group of eight elements
+        first, stop = offset // width, -(-(offset + length) // width)
+        steps = range(first, stop, _STEP_GROUPS)
+        data = b"".join([self._groups(at, min(_STEP_GROUPS, stop - at)) for at in steps])
+        return data[offset % width :][:length]
+
+    def _groups(self, first: int, count: int) -> bytes:
+        dtype, bits = dtypes.numpy_dtype(self._element_type), dtypes.BITS[self._element_type]
+        values = self._elements(first * 8, count * 8).astype(dtype, copy=False)
+        return dtypes.pack_bits(values.view(np.uint8), bits) if bits < 8 else values.tobytes()
 
 
 def zeros(size: int) -> Blob:
-    sizes = block_sizes(size, _BLOCK_BYTES)
-    return Blocks(sizes, partial(_zero_block, sizes))
+    return _Zeros(size)
 
 
-def _zero_block(sizes: Sequence[int], index: int) -> bytes:
-    return bytes(sizes[index])
+def computed(element_type: str, shape: Sequence[int], elements: Elements) -> Blob:
+    """A payload from a function of position, which may be asked for up to 7 elements too many."""
+    return _Computed(element_type, shape, elements)
+
+
+def constant(element_type: str, shape: Sequence[int], value: int) -> Blob:
+    return computed(element_type, shape, partial(_same, value))
+
+
+def _same(value: int, _: int, count: int) -> NDArray[np.float32]:
+    return np.full(count, value, np.float32)
 
 
 def filler(element_type: str, shape: Sequence[int], label: str, options: ScrubOptions) -> Blob:
@@ -31,25 +85,31 @@ def filler(element_type: str, shape: Sequence[int], label: str, options: ScrubOp
 
     `label` tells one tensor's noise from another's.
     """
-    size = dtypes.byte_size(element_type, shape)
     if options.fill != "random":
-        return zeros(size)
-    seed = blake3(f"{options.seed} {label}".encode(errors="surrogatepass")).digest()
-    sizes = block_sizes(size, _BLOCK_BYTES)
-    return Blocks(sizes, partial(_random_block, element_type, int.from_bytes(seed), sizes))
+        return zeros(dtypes.byte_size(element_type, shape))
+    return computed(element_type, shape, noise(element_type, shape, label, options.seed))
 
 
-def _random_block(element_type: str, seed: int, sizes: Sequence[int], index: int) -> bytes:
-    generator = np.random.default_rng([seed, index])
-    bits = dtypes.BITS[element_type]
-    count = -(-sizes[index] * 8 // bits)
-    if "float" in element_type or "complex" in element_type:
-        low, high = _RANDOM_RANGE
-        noise = generator.random(count, np.float32) * (high - low) + low
-        values = noise.astype(dtypes.numpy_dtype(element_type))
-    else:
-        noise = generator.integers(_RANDOM_INTEGERS, size=count, dtype=np.uint8)
-        values = noise if bits <= 8 else noise.astype(element_type)
-    if bits < 8:
-        return dtypes.pack_bits(values.view(np.uint8), bits)[: sizes[index]]
-    return values.tobytes()
+def noise(element_type: str, shape: Sequence[int], label: str, seed: int) -> Elements:
+    """Numbers that keep a network's results finite. Integers are 0 and 1, which fit every type."""
+    key = f"{seed} {label}".encode(errors="surrogatepass")
+    if "float" not in element_type and "complex" not in element_type:
+        return partial(_coin_flips, key)
+    extents = [extent for extent in shape if extent > 1]
+    if dtypes.BITS[element_type] <= 8:
+        return partial(_uniform, key, *_NARROW_RANGE)
+    if len(extents) < 2:
+        return partial(_uniform, key, *_VECTOR_RANGE)
+    # Signed and scaled as an initializer would be, or sums overflow within a few layers.
+    bound = 1 / math.sqrt(max(extents[0], math.prod(extents[1:])))
+    return partial(_uniform, key, -bound, bound)
+
+
+# BLAKE3's output is a seekable stream which, unlike NumPy's, is the same in every release.
+def _coin_flips(key: bytes, first: int, count: int) -> NDArray[np.uint8]:
+    return np.frombuffer(blake3(key).digest(count, seek=first), np.uint8) & 1
+
+
+def _uniform(key: bytes, low: float, high: float, first: int, count: int) -> NDArray[np.float32]:
+    words = np.frombuffer(blake3(key).digest(4 * count, seek=4 * first), "<i4")
+    return words.astype(np.float32) * ((high - low) / 2**32) + (high + low) / 2
