@@ -1,0 +1,93 @@
+"""Locate the tensors of an ANF graph. Only the debugger's dialect is known to hold any."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from tensorferry.blob import Blob
+from tensorferry.errors import DamagedError
+from tensorferry.formats.base import Contents, Output, Probe
+from tensorferry.formats.mindspore import names, payloads, recognise
+from tensorferry.formats.mindspore.element_types import ANF_TYPES, new_tensor
+from tensorferry.formats.mindspore.mindir import scrub_details
+from tensorferry.formats.mindspore.payloads import Located
+from tensorferry.formats.mindspore.schema import schema_of
+from tensorferry.formats.onnx.reader import damage_of
+from tensorferry.options import ScrubOptions
+from tensorferry.proto.tables import text
+from tensorferry.proto.walker import Holder, Outline
+
+
+@dataclass(eq=False, kw_only=True)
+class AnfContents(Contents):
+    outline: Outline[Any]
+    located: list[Located]
+
+    def scrub(self, name: str, options: ScrubOptions) -> Output:
+        from tensorferry.formats.mindspore.scrub.anf import scrub_anf
+
+        return scrub_anf(self, name, options)
+
+
+def locate(probe: Probe) -> AnfContents:
+    bare = recognise.is_bare_graph(probe)
+    dialect, outline = _walk(probe.blob, "Graph" if bare else "Model")
+    graph = top_graph(outline.message)
+    debugger = (
+        dialect == "anf_debugger"
+        or graph.HasField("root_name")
+        or any(node.HasField("source_address") for node in graph.node)
+    )
+    details: dict[str, Any] = {
+        "dialect": "debugger" if debugger else "plain",
+        "graph": text(graph.name),
+        "nodes": len(graph.node),
+        "parameters": [text(each.name) for each in graph.parameters],
+        **scrub_details({each.key: text(each.value.str_val) for each in graph.const_vals}),
+    }
+    # The exporter gives a constant its type and dims alone, so no payload is no damage here.
+    located = [_read(each, "scrubbed" in details) for each in outline.holders if each.payloads]
+    tensors = [each.tensor for each in located]
+    return AnfContents(tensors, details, damage_of(tensors), outline=outline, located=located)
+
+
+def top_graph(root: Any) -> Any:
+    return root if root.DESCRIPTOR.name == "Graph" else root.graph
+
+
+def _walk(blob: Blob, root: str) -> tuple[str, Outline[Any]]:
+    """The dialects number a tensor's fields differently, and either may parse as the other."""
+    with suppress(DamagedError):
+        outline = schema_of("anf", root).walk(blob)
+        if not any(map(_is_debugger_tensor, outline.holders)):
+            return "anf", outline
+    try:
+        return "anf_debugger", schema_of("anf_debugger", root).walk(blob)
+    except DamagedError as error:
+        raise DamagedError(f"not a whole ANF graph: {error}") from None
+
+
+def _is_debugger_tensor(holder: Holder) -> bool:
+    """Its type is in field 5, where a plain tensor has `int64_data`, and not in field 2."""
+    return "int64_data" in holder.payloads and not holder.message.HasField("data_type")
+
+
+def _read(holder: Holder, marked: bool) -> Located:
+    message = holder.message
+    found = ANF_TYPES.get(message.data_type)
+    tensor = new_tensor("", found, message.data_type, tuple(message.dims))
+    tensor.details["place"] = holder.place
+    words: list[str] = []
+    for parent, field, position in reversed(holder.path):
+        if field in ("values", "tensor_vals"):
+            words.append(str(position))
+        elif parent.DESCRIPTOR.name == "Graph":
+            break
+        elif owner := getattr(parent, "key", "") or getattr(parent, "name", ""):
+            words.append(names.without_value(owner))
+    tensor.alias = ".".join(reversed(words))
+    if [step.field for step in holder.path[-2:]] == ["default_val", "tensor_val"]:
+        tensor.name = text(holder.path[-2].parent.name)
+    with payloads.recording_damage(tensor):
+        tensor.payload = payloads.inline(holder, tensor, marked)
+    return Located(holder, tensor)

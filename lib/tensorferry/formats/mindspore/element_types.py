@@ -1,0 +1,76 @@
+"""What MindSpore's three formats call each element type."""
+
+from tensorferry import dtypes
+from tensorferry.tensor import Tensor
+
+OPAQUE = "mindspore:"
+HIFLOAT8 = f"{OPAQUE}HiFloat8"  # Huawei's own 8-bit float, for which NumPy has no type
+# qint4x2 packs two values in a byte, and its dims count bytes. It is carried as int8, and this
+# detail says what it was.
+INT4 = {"mindspore_type": "Int4"}
+
+_WIDTHS = (8, 16, 32, 64)
+
+CKPT_NAMES = {
+    "bool": "Bool",
+    **{f"int{bits}": f"Int{bits}" for bits in _WIDTHS},
+    **{f"uint{bits}": f"UInt{bits}" for bits in _WIDTHS},
+    **{f"float{bits}": f"Float{bits}" for bits in _WIDTHS[1:]},
+    "bfloat16": "BFloat16",
+    "complex64": "Complex64",
+    "complex128": "Complex128",
+    "float8_e4m3fn": "Float8E4M3FN",
+    "float8_e5m2": "Float8E5M2",
+    HIFLOAT8: "HiFloat8",
+    dtypes.STRING: "str",
+}
+# Map parameters and old releases spell the names in other cases.
+CKPT_TYPES = {name.lower(): element_type for element_type, name in CKPT_NAMES.items()}
+CKPT_TYPES["int4"] = "Int4"
+
+MINDIR_TYPES = {
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    4: "uint16",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    8: dtypes.STRING,
+    9: "bool",
+    10: "float16",
+    11: "float64",
+    12: "uint32",
+    13: "uint64",
+    14: "complex64",
+    15: "complex128",
+    16: "bfloat16",
+    17: "float64",
+    18: "Int4",
+}
+
+ANF_TYPES = {
+    1: "bool",
+    **{2 + index: f"int{bits}" for index, bits in enumerate(_WIDTHS)},
+    **{6 + index: f"uint{bits}" for index, bits in enumerate(_WIDTHS)},
+    **{10 + index: f"float{bits}" for index, bits in enumerate(_WIDTHS[1:])},
+    43: "complex64",
+    44: "complex128",
+    46: "bfloat16",
+    48: "Int4",
+}
+
+
+def new_tensor(name: str, found: str | None, spelled: object, shape: tuple[int, ...]) -> Tensor:
+    """A tensor of the type that a table above gave, or of an opaque one if it gave none."""
+    if found == INT4["mindspore_type"]:
+        return Tensor(name, "int8", shape, details=dict(INT4))
+    return Tensor(name, found or f"{OPAQUE}{spelled}", shape)
+
+
+def byte_size(element_type: str, shape: tuple[int, ...]) -> int | None:
+    """The size of a whole payload, where the type tells."""
+    count = dtypes.element_count(shape)
+    if element_type in dtypes.BITS:
+        return dtypes.byte_size(element_type, shape)
+    return count if element_type == HIFLOAT8 or not count else None

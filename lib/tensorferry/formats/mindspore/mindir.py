@@ -1,0 +1,283 @@
+"""Locate the tensors of a MINDIR: whole, split in either style, or in the old ONNX layout."""
+
+import json
+import posixpath
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from tensorferry import dtypes, limits
+from tensorferry.blob import Blob
+from tensorferry.errors import DamagedError
+from tensorferry.formats.base import (
+    LFS_POINTER,
+    SCRUB_MARK,
+    Contents,
+    Output,
+    Probe,
+    is_lfs_pointer,
+)
+from tensorferry.formats.mindspore import names, payloads, recognise
+from tensorferry.formats.mindspore.element_types import MINDIR_TYPES, OPAQUE, new_tensor
+from tensorferry.formats.mindspore.payloads import Located
+from tensorferry.formats.mindspore.schema import schema_of
+from tensorferry.formats.onnx.reader import damage_of
+from tensorferry.options import ScrubOptions
+from tensorferry.proto.tables import text
+from tensorferry.proto.walker import Holder, Outline
+
+KEPT_KEY = "tensorferry.kept"  # beside the mark: what the scrub kept and why, as JSON
+GRAPH_SUFFIX = "_graph.mindir"
+DATA_HEADER_BYTES = 64  # a data file's first byte is 1 if it is little-endian; the rest are 0
+
+_MAP_PARTS = {"key_tensor": "keys", "value_tensor": "values", "status_tensor": "status"}
+_COMPRESSIONS = ("none", "indexing", "sparse", "FSE", "bit packing", "FSE int", "FSE infer")
+_MAX_SETTING_BYTES = 64 * limits.KIB
+
+
+@dataclass(eq=False, kw_only=True)
+class MindirContents(Contents):
+    dialect: str  # a key of schema.TABLES
+    outline: Outline[Any]
+    located: list[Located]
+    # The parameters of the old split form, which the outline lacks. They are in `located` too.
+    detached: list[Located] = field(default_factory=list)
+
+    def scrub(self, name: str, options: ScrubOptions) -> Output:
+        from tensorferry.formats.mindspore.scrub.mindir import scrub_mindir
+
+        return scrub_mindir(self, name, options)
+
+
+def locate(probe: Probe) -> MindirContents:
+    dialect, outline = _walk(probe)
+    model = outline.message
+    details = _details(model, dialect)
+    reader = _Reader(probe, model, "scrubbed" in details)
+    # The weights come first, so that a twin elsewhere never takes their keys.
+    holders = sorted(filter(_is_tensor, outline.holders), key=lambda each: not is_weight(each))
+    located = [reader.read(holder) for holder in holders]
+    weights = [each for each in located if is_weight(each.holder)]
+    raw = [each.holder.value("raw_data") for each in weights]
+    if payloads.forget_one_byte_tensors([each.tensor for each in weights], raw):
+        details.setdefault("scrubbed", "mindspore")
+
+    damage: list[str] = []
+    detached: list[Located] = []
+    if probe.name.endswith(GRAPH_SUFFIX) and not weights and dialect != "onnx_layout":
+        try:
+            detached.extend(reader.read(holder) for holder in _old_split(probe, model, dialect))
+        except DamagedError as error:
+            damage.append(str(error))
+    located = detached + located
+    tensors = [each.tensor for each in located]
+    if probe.data_files:
+        details["layout"] = "split, old style" if detached else "split"
+        held = probe.blob.size + sum(file.size for file in probe.data_files.values())
+        claimed = sum(tensor.payload.size for tensor in tensors if tensor.payload)
+        limits.enforce(claimed // held, limits.MAX_OVERLAP, "copies of the files' bytes in tensors")
+    damage += damage_of(tensors)
+    return MindirContents(
+        tensors,
+        details,
+        damage,
+        dialect=dialect,
+        outline=outline,
+        located=located,
+        detached=detached,
+    )
+
+
+def _walk(probe: Probe) -> tuple[str, Outline[Any]]:
+    dialect = "onnx_layout" if recognise.is_onnx_layout(probe) else "mindir"
+    release = next((f for f in probe.fields if f.number == 5 and dialect == "mindir"), None)
+    if release and probe.head[release.start : release.end].startswith(b"1.5."):
+        dialect = "mindir_1_5"
+    try:
+        outline = schema_of(dialect, "Model").walk(probe.blob)
+    except DamagedError as error:
+        raise DamagedError(f"not a whole MINDIR model: {error}") from None
+    if not outline.message.HasField("graph"):
+        fault = "has no graph" if probe.blob.size else "is empty"
+        raise DamagedError(f"not a MINDIR model: it {fault}")
+    return dialect, outline
+
+
+def is_weight(holder: Holder) -> bool:
+    """Whether it is a parameter of the top graph, which is all that `read_proto` scrubs."""
+    return [step.field for step in holder.path] in (["graph", "parameter"], ["parameter"])
+
+
+def needs_data(holder: Holder) -> bool:
+    """Whether its place alone says that it is more than a description of a type."""
+    return holder.path[-1].field in ("parameter", *_MAP_PARTS)
+
+
+def is_scalar(holder: Holder) -> bool:
+    """The ONNX layout wraps each Python number or string in a tensor message."""
+    attribute = holder.path[-1].parent
+    return (
+        text(getattr(attribute, "ref_attr_name", "")).startswith("scalar")
+        and holder.message.DESCRIPTOR.file.package == "onnx_layout"
+        and "raw_data" not in holder.payloads
+        and sum(run.content.size for runs in holder.payloads.values() for run in runs)
+        <= _MAX_SETTING_BYTES
+    )
+
+
+def _is_tensor(holder: Holder) -> bool:
+    """Most tensor messages only describe the type of a node's output."""
+    if holder.payloads:
+        return not is_scalar(holder)
+    message = holder.message
+    # A constant that is a type has this name too, but no dims.
+    is_constant = bool(message.dims) and message.name == "value0"
+    return is_constant or needs_data(holder) or _is_external(message)
+
+
+def _is_external(message: Any) -> bool:
+    return hasattr(message, "external_data") and bool(message.HasField("external_data"))
+
+
+class _Reader:
+    def __init__(self, probe: Probe, model: Any, marked: bool) -> None:
+        self._probe = probe
+        self._marked = marked
+        self._big_endian = is_big_endian(model)
+        self._headers: dict[str, bytes] = {}
+
+    def read(self, holder: Holder) -> Located:
+        message = holder.message
+        found, spelled = MINDIR_TYPES.get(message.data_type), message.data_type
+        if found == dtypes.STRING and ("raw_data" in holder.payloads or _is_external(message)):
+            found, spelled = None, found  # no layout is defined for these bytes
+        tensor = new_tensor("", found, spelled, tuple(message.dims))
+        if code := getattr(message, "compression_type", 0):
+            method = _COMPRESSIONS[code] if 0 < code < len(_COMPRESSIONS) else str(code)
+            tensor.details |= {"compression": method, "uncompressed_type": tensor.element_type}
+            tensor.element_type = f"{OPAQUE}compressed"
+        parent, place, _ = holder.path[-1]
+        if place == "parameter":
+            tensor.name = names.parameter_name(message.name)
+        elif place in _MAP_PARTS:
+            table = names.parameter_name(parent.name)
+            tensor.name = f"{table}.{_MAP_PARTS[place]}"
+            tensor.details |= {"map": table, "part": _MAP_PARTS[place]}
+        else:
+            tensor.alias = _alias(holder)
+        if not is_weight(holder):
+            tensor.details["place"] = holder.place
+        with payloads.recording_damage(tensor):
+            is_external = _is_external(message) and "raw_data" not in holder.payloads
+            if is_external:  # first, so that the file stays with a damaged model
+                stored = self._external(message.external_data)
+                tensor.payload = payloads.joined(tensor, [stored], marked=False)
+            else:
+                tensor.payload = payloads.inline(holder, tensor, self._marked)
+            if not message.data_type:
+                raise DamagedError("it has no data type")
+            if self._big_endian and tensor.payload and (is_external or holder.value("raw_data")):
+                tensor.payload = payloads.from_big_endian(tensor.payload, tensor.element_type)
+        return Located(holder, tensor)
+
+    def _external(self, where: Any) -> Blob:
+        location = text(where.location)
+        stored = self._probe.data_range(location, where.offset, where.length)
+        if where.offset >= DATA_HEADER_BYTES:
+            if location not in self._headers:
+                header = self._probe.data_range(location, 0, DATA_HEADER_BYTES)
+                self._headers[location] = header.whole()
+            if self._headers[location] == data_header(little_endian=self._big_endian):
+                raise DamagedError(f"data file {location!r} has another byte order than the model")
+        return stored
+
+
+def data_header(*, little_endian: bool) -> bytes:
+    return bytes([little_endian]).ljust(DATA_HEADER_BYTES, b"\0")
+
+
+def is_big_endian(model: Any) -> bool:
+    """Files from before the flag are little-endian."""
+    return not getattr(model, "little_endian", True) and bool(model.HasField("little_endian"))
+
+
+def _alias(holder: Holder) -> str:
+    """Call a constant after its node's output, since MindSpore names them all `value0`."""
+    words: list[str] = []
+    for parent, place, position in reversed(holder.path):
+        if place == "values" or (place == "tensors" and len(parent.tensors) > 1):
+            words.append(str(position))
+        elif parent.DESCRIPTOR.name in ("Node", "Primitive", "Graph", "MapTensor", "ValueInfo"):
+            held = getattr(parent, place)
+            attribute = text((held if position is None else held[position]).name)
+            is_node = parent.DESCRIPTOR.name == "Node" and parent.output
+            owner = names.without_value(parent.output[0] if is_node else parent.name)
+            words += [owner] if attribute in ("value", "") else [attribute, owner]
+            break
+    return ".".join(reversed(words))
+
+
+def _old_split(probe: Probe, model: Any, dialect: str) -> Iterator[Holder]:
+    """In releases 1.2 to 1.5 nothing points to the data files: each is a graph of parameters."""
+    wanted = _undefined_inputs(model)
+    for index in count():
+        location = data_location(probe.name, index)
+        try:
+            file = probe.data_file(location)
+        except DamagedError as error:
+            if wanted:
+                name = names.parameter_name(min(wanted))
+                raise DamagedError(f"parameter {name!r} is missing: {error}") from None
+            return
+        try:
+            if is_lfs_pointer(file):
+                raise DamagedError(f"it is {LFS_POINTER}")
+            outline = schema_of(dialect, "Graph").walk(file)
+        except DamagedError as error:
+            raise DamagedError(f"data file {file.name!r}: {error}") from None
+        wanted -= {text(each.name) for each in outline.message.parameter}
+        yield from filter(is_weight, outline.holders)
+
+
+def data_location(model_name: str, index: int) -> str:
+    """Where MindSpore puts a data file, from the model's folder."""
+    base = posixpath.basename(model_name)
+    stem = base.removesuffix(GRAPH_SUFFIX)
+    return f"{posixpath.splitext(base)[0] if stem == base else stem}_variables/data_{index}"
+
+
+def _undefined_inputs(model: Any) -> set[str]:
+    graph = model.graph
+    used = {name for node in graph.node for name in node.input}
+    used -= {name for node in graph.node for name in node.output}
+    used -= {each.name for each in (*graph.input, *graph.map_parameter, *model.functions)}
+    return {text(name) for name in used if text(name).startswith(f"{text(graph.name)}:")}
+
+
+def _details(model: Any, dialect: str) -> dict[str, Any]:
+    graph = model.graph
+    functions = getattr(model, "functions", ())
+    weights = {each.name for each in graph.parameter}
+    old = dialect == "onnx_layout"
+    details: dict[str, Any] = {
+        "layout": "ONNX" if old else "whole",
+        "release": "1.0 or older" if old else text(model.model_version),
+        "graph": text(graph.name),
+        "inputs": [names.parameter_name(e.name) for e in graph.input if e.name not in weights],
+        "nodes": sum(len(each.node) for each in (graph, *functions)),
+        "functions": len(functions),
+    }
+    return details | scrub_details({each.key: text(each.value) for each in model.user_info})
+
+
+def scrub_details(notes: dict[str, str]) -> dict[str, Any]:
+    """What a scrub recorded in a graph file, for `show`."""
+    details: dict[str, Any] = {}
+    if SCRUB_MARK in notes:
+        details["scrubbed"] = notes[SCRUB_MARK]
+        with suppress(KeyError, ValueError, RecursionError, AttributeError, TypeError):
+            kept = json.loads(notes[KEPT_KEY]).items()
+            details["kept"] = {reason: [str(name) for name in each] for reason, each in kept}
+    return details

@@ -1,0 +1,121 @@
+"""Find the bytes of one tensor, and tell a scrubbed tensor from a damaged one."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from tensorferry import dtypes
+from tensorferry.blob import Blob, Blocks, Memory, block_sizes, join, read_all
+from tensorferry.errors import DamagedError
+from tensorferry.formats.mindspore.element_types import byte_size
+from tensorferry.formats.mindspore.schema import TYPED_FIELDS, raw_field
+from tensorferry.formats.onnx.schema import typed_field
+from tensorferry.limits import MIB
+from tensorferry.proto import lists
+from tensorferry.proto.walker import Holder
+from tensorferry.tensor import Tensor
+
+ONE_BYTE = b"\0"  # what MindSpore's `read_proto` leaves of a payload
+
+_FIXED_WIDTHS = {"float_data": 4, "double_data": 8}
+
+
+@dataclass(eq=False)
+class Located:
+    holder: Holder
+    tensor: Tensor
+
+
+@contextmanager
+def recording_damage(tensor: Tensor) -> Iterator[None]:
+    """A fault in one tensor goes into its details, and spares the others."""
+    try:
+        yield
+    except DamagedError as error:
+        tensor.payload = None
+        tensor.details["damage"] = str(error)
+
+
+def are_one_byte(parts: Sequence[Blob | None]) -> bool:
+    short = [part for part in parts if part and part.size == 1]
+    return len(short) == len(parts) and set(read_all(short)) == {ONE_BYTE}
+
+
+def joined(tensor: Tensor, parts: Sequence[Blob], marked: bool) -> Blob | None:
+    """The parts as the tensor's payload, or None if it is scrubbed.
+
+    MindSpore itself accepts a payload that is too short, so this is the only check of its size.
+    """
+    needed = byte_size(tensor.element_type, tensor.shape)
+    payload = join(parts)
+    if payload.size == needed:
+        return payload
+    if are_one_byte(parts):
+        return Memory(b"") if needed == 0 else None
+    if not payload.size:
+        if marked:
+            return None
+        raise DamagedError("it has no data, and the file does not say that it is scrubbed")
+    if needed is None:
+        return payload
+    in_slices = f" in {len(parts)} slices" if len(parts) > 1 else ""
+    raise DamagedError(
+        f"shape {list(tensor.shape)} of {tensor.element_type} needs {needed:,} bytes, but the "
+        f"payload is too {'short' if payload.size < needed else 'long'}: "
+        f"it has {payload.size:,}{in_slices}"
+    )
+
+
+def forget_one_byte_tensors(tensors: Sequence[Tensor], parts: Sequence[Blob | None]) -> bool:
+    """Say whether `read_proto` wrote these tensors, whose raw fields are `parts`.
+
+    A tensor that really is one byte long cannot show it, but the others can show it for it.
+    """
+    if all(tensor.has_data for tensor in tensors) or not are_one_byte(parts):
+        return False
+    for tensor in tensors:
+        if tensor.payload and tensor.payload.size:
+            tensor.payload = None
+    return True
+
+
+def inline(holder: Holder, tensor: Tensor, marked: bool) -> Blob | None:
+    """The payload of a MINDIR or ANF tensor that has it in its own message."""
+    raw = holder.value(raw_field(holder.message))
+    filled = [f for f in TYPED_FIELDS if any(r.content.size for r in holder.payloads.get(f, ()))]
+    if raw is not None and filled and not raw.size:
+        raise DamagedError(f"an empty raw_data hides the values in {filled[0]}")
+    if raw is not None or not filled:
+        return joined(tensor, [raw] if raw else [], marked)
+    if tensor.element_type not in (*dtypes.BITS, dtypes.STRING):
+        return join(run.content for field in filled for run in holder.payloads[field])
+    field = typed_field(tensor.element_type)
+    if field not in filled:
+        raise DamagedError(f"{tensor.element_type} values belong in {field}, not in {filled[0]}")
+    runs = holder.payloads[field]
+    if tensor.element_type == dtypes.STRING:
+        found, payload = lists.strings(runs)
+        if found != (count := dtypes.element_count(tensor.shape)):
+            raise DamagedError(f"its shape needs {count:,} strings, but it has {found:,}")
+        return payload
+    if field in _FIXED_WIDTHS:
+        payload = lists.fixed(runs, _FIXED_WIDTHS[field])
+    else:
+        payload = lists.varints(runs, dtypes.BITS[tensor.element_type] // 8)
+    dtypes.check_size(tensor.element_type, tensor.shape, payload.size)
+    return payload
+
+
+def from_big_endian(payload: Blob, element_type: str) -> Blob:
+    width = dtypes.BITS.get(element_type, 8) // (16 if element_type.startswith("complex") else 8)
+    if width == 1:
+        return payload
+    return Blocks(block_sizes(payload.size, MIB), partial(_swapped_block, payload, width))
+
+
+def _swapped_block(payload: Blob, width: int, index: int) -> bytes:
+    data = payload.read(index * MIB, min(MIB, payload.size - index * MIB))
+    return np.frombuffer(data, f"u{width}").byteswap().tobytes()
