@@ -11,6 +11,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from tensorferry.errors import RefusedError
 from tensorferry.options import ScrubOptions
 
+KEPT_KEY = "tensorferry.kept"  # in a scrubbed file's metadata: `Tally.kept`, as JSON
 MAX_LISTED = 10_000  # names in one model's report; the counts are never cut
 
 
@@ -51,6 +52,12 @@ class Tally:
         return [f"dropped {self.dropped[0]}{more}"]
 
 
+def unknown_numbers(message: Message) -> list[int]:
+    """The numbers of the message's own unknown fields."""
+    fields = UnknownFieldSet(message)
+    return sorted({fields[at].field_number for at in range(len(fields))}) if len(fields) else []
+
+
 def check_unknown_fields(message: Message, options: ScrubOptions, tally: Tally) -> None:
     """Refuse a message with a field that its schema lacks, at any depth, or drop all such fields.
 
@@ -59,7 +66,7 @@ def check_unknown_fields(message: Message, options: ScrubOptions, tally: Tally) 
     # The library's own DiscardUnknownFields gives up silently at a depth that it can still parse.
     for holder, place in _with_unknown_fields(message, ""):
         where = f" at {place[1:]}" if place else ""
-        for number in dict.fromkeys(each.field_number for each in UnknownFieldSet(holder)):
+        for number in unknown_numbers(holder):
             tally.unknown(f"unknown field {number} of {holder.DESCRIPTOR.name}{where}", options)
         holder.DiscardUnknownFields()
 
@@ -74,5 +81,5 @@ def _with_unknown_fields(message: Any, place: str) -> Iterator[tuple[Any, str]]:
                 yield from _with_unknown_fields(each, f"{place}.{descriptor.name}[{index}]")
         else:
             yield from _with_unknown_fields(value, f"{place}.{descriptor.name}")
-    if len(UnknownFieldSet(message)):
+    if unknown_numbers(message):
         yield message, place

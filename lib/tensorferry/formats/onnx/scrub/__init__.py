@@ -1,0 +1,103 @@
+"""Remove what an ONNX model learned, and keep its structure.
+
+There are three passes. `fields` removes free text, refuses what it cannot classify, and lists
+every holder of values. `flow` finds what each constant is used for. Then every holder on the list
+gets a stand-in unless `keeping` gives a reason for it to stay, so an oversight loses a value and
+never leaks one.
+"""
+
+import json
+from collections.abc import Sequence
+
+from tensorferry.formats.base import SCRUB_MARK
+from tensorferry.formats.onnx.document import Document
+from tensorferry.formats.onnx.schema import pb
+from tensorferry.formats.onnx.scrub import glow, keeping, ml
+from tensorferry.formats.onnx.scrub.attributes import AttributeScrubber
+from tensorferry.formats.onnx.scrub.fields import Sweep
+from tensorferry.formats.onnx.scrub.flow import Flow
+from tensorferry.formats.onnx.scrub.operators import operator_of
+from tensorferry.formats.onnx.scrub.rules import Rule
+from tensorferry.formats.onnx.scrub.tensors import Replacer, fills
+from tensorferry.formats.scrubbing import KEPT_KEY, Tally
+from tensorferry.options import ScrubOptions
+from tensorferry.proto.tables import text
+
+__all__ = ["scrub_document"]
+
+
+def scrub_document(document: Document, options: ScrubOptions) -> None:
+    """Scrub a document in place, and mark it. After a RefusedError, it must not be written."""
+    model, tally = document.proto, Tally()
+    sweep = Sweep(options, tally)
+    sweep.run(model)
+    flow = Flow(model)
+    kept = _choose(document, flow, options, tally)
+
+    replacer = Replacer(document, options)
+    _scrub_tensors(sweep, flow, kept, replacer)
+    attributes = AttributeScrubber(flow, kept, replacer, options, tally)
+    for function in model.functions:
+        attributes.scrub(function.attribute_proto)
+    for node in sweep.nodes:
+        attributes.scrub(node.attribute)
+        if fills(options) and ml.is_forest(operator_of(node)):
+            ml.plant_stump(node, replacer.label(), options)
+    if options.keep_quantization:
+        typed: list[pb.TensorProto | pb.ValueInfoProto]
+        typed = [*sweep.tensors, *model.graph.input, *model.graph.output]
+        for each in typed:
+            if glow.is_quantized(each.doc_string):
+                tally.keep("quantized type", text(each.name))
+
+    model.metadata_props.add(key=SCRUB_MARK, value=options.fill)
+    if tally.kept:
+        model.metadata_props.add(key=KEPT_KEY, value=json.dumps(tally.kept, sort_keys=True))
+    document.details |= tally.details()
+    document.warnings += tally.warnings()
+    _warn(document, "not known to be a setting, so it lost its value", attributes.unlisted)
+    if options.drop_structural and fills(options):
+        document.warnings.append("without its structural constants, the model may not load")
+
+
+def _choose(document: Document, flow: Flow, options: ScrubOptions, tally: Tally) -> set[int]:
+    """Return the ids of the holders that keep their values."""
+    kept, missed = set(), []
+    for key, constant in flow.constants.items():
+        verdict = keeping.judge(constant, document, options)
+        if verdict.reason:
+            kept.add(key)
+            tally.keep(verdict.reason, constant.name)
+        elif verdict.missed:
+            missed.append(f"{constant.name!r} ({constant.value.reason})")
+    _warn(document, "may be learned, so it was scrubbed although structure depends on it", missed)
+    return kept
+
+
+def _scrub_tensors(sweep: Sweep, flow: Flow, kept: set[int], replacer: Replacer) -> None:
+    def uses(holder: pb.TensorProto | pb.SparseTensorProto) -> int:
+        return flow.constants[id(holder)].value.uses if id(holder) in flow.constants else 0
+
+    done = set(kept)
+    for sparse in sweep.sparse_tensors:
+        done |= {id(sparse.values), id(sparse.indices)}
+        if id(sparse) not in kept:
+            replacer.replace(sparse.values, uses(sparse))
+            replacer.replace_indices(sparse)
+    for use in flow.attributes.values():
+        if use.rule in (Rule.DESCRIPTION, Rule.DISTINCT) and use.attribute.HasField("t"):
+            tensor = use.attribute.t
+            done.add(id(tensor))
+            if use.rule is Rule.DESCRIPTION:
+                replacer.empty(tensor)
+            else:
+                replacer.replace(tensor, 0, distinct=True)
+    for tensor in sweep.tensors:
+        if id(tensor) not in done:
+            replacer.replace(tensor, uses(tensor))
+
+
+def _warn(document: Document, what: str, subjects: Sequence[str]) -> None:
+    if subjects:
+        more = f" (and {len(subjects) - 1:,} more)" if len(subjects) > 1 else ""
+        document.warnings.append(f"{subjects[0]}{more}: {what}")

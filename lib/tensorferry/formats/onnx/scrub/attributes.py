@@ -1,0 +1,147 @@
+"""Apply the rules to the numbers and strings that attributes hold."""
+
+from collections.abc import MutableSequence
+from typing import Any
+
+import numpy as np
+
+from tensorferry.formats import fill
+from tensorferry.formats.onnx.schema import pb
+from tensorferry.formats.onnx.scrub import keeping, ml, values
+from tensorferry.formats.onnx.scrub.fields import value_field
+from tensorferry.formats.onnx.scrub.flow import Flow
+from tensorferry.formats.onnx.scrub.operators import describe
+from tensorferry.formats.onnx.scrub.rules import Rule
+from tensorferry.formats.onnx.scrub.tensors import (
+    Replacer,
+    fills,
+    fixed_stand_in,
+    stand_in_strings,
+)
+from tensorferry.formats.scrubbing import Tally
+from tensorferry.limits import KIB
+from tensorferry.options import ScrubOptions
+from tensorferry.proto.tables import text
+
+MAX_SETTING_BYTES = 4 * KIB  # of one string, such as an equation or a pattern
+
+# These have an entry for each input or output of their node, and not for each axis.
+_LONG_SETTINGS = (
+    *("split", "inputdimensions", "directions", "xs", "zs", "separators", "consumed_inputs"),
+    *("scan_input_axes", "scan_input_directions", "scan_output_axes", "scan_output_directions"),
+    *("Inputs", "OriginalInputs", "RoisIn", "RoisProbsIn"),
+)
+_ELEMENT_TYPES = {
+    "floats": pb.TensorProto.FLOAT,
+    "ints": pb.TensorProto.INT64,
+    "strings": pb.TensorProto.STRING,
+}
+_SCALARS = ("f", "i", "s")
+_QUANTIZATION = {
+    Rule.SCALE: (keeping.SCALE_REASON, values.SCALE),
+    Rule.OFFSET: (keeping.ZERO_POINT_REASON, values.ZERO_POINT),
+}
+
+
+class AttributeScrubber:
+    def __init__(
+        self, flow: Flow, kept: set[int], replacer: Replacer, options: ScrubOptions, tally: Tally
+    ) -> None:
+        self._flow = flow
+        self._kept = kept  # the ids of the constants that stay
+        self._replacer = replacer
+        self._options = options
+        self._tally = tally
+        self.unlisted: list[str] = []
+
+    def scrub(self, attributes: MutableSequence[pb.AttributeProto]) -> None:
+        dropped = [at for at, each in enumerate(attributes) if not self._scrub(each)]
+        for position in reversed(dropped):
+            del attributes[position]
+
+    def _scrub(self, attribute: pb.AttributeProto) -> bool:
+        """Return false if the attribute must be dropped."""
+        kind = value_field(attribute)
+        if attribute.ref_attr_name or (kind not in _SCALARS and kind not in _ELEMENT_TYPES):
+            return True
+        use = self._flow.attributes.get(id(attribute))
+        if use is None:  # a function that never reads it, or a later attribute of the same name
+            self._replace(attribute, kind, Rule.LEARNED, 0)
+            return True
+        rule, uses = use.rule, 0
+        if rule is Rule.SETTING and _fits_a_setting(attribute, kind):
+            return True
+        if rule is Rule.CONSTANT:
+            if id(attribute) in self._kept:
+                return True
+            uses = self._flow.constants[id(attribute)].value.uses
+            if kind in _ELEMENT_TYPES and not fills(self._options):
+                _keep_only_shape(attribute, kind, use.node)
+                return True
+        name = f"attribute {text(attribute.name)!r} of {describe(use.node)}"
+        if rule in (Rule.SETTING, Rule.UNKNOWN):
+            cause = ", which is too long for a setting," if rule is Rule.SETTING else ""
+            self._tally.unknown(name + cause, self._options)
+            return False
+        if rule is Rule.FOREIGN:
+            self._tally.keep("integer setting of an unknown operator", name)
+            return True
+        if rule in _QUANTIZATION:
+            reason, uses = _QUANTIZATION[rule]
+            if self._options.keep_quantization:
+                self._tally.keep(reason, name)
+                return True
+        if rule is Rule.UNLISTED:
+            self.unlisted.append(name)
+        self._replace(attribute, kind, rule, uses)
+        return True
+
+    def _replace(self, attribute: Any, kind: str, rule: Rule, uses: int) -> None:
+        if kind in _SCALARS:
+            setattr(attribute, kind, self._stand_ins(kind, 1, uses, distinct=False)[0])
+            return
+        held = getattr(attribute, kind)
+        stand_ins: list[Any]
+        if not fills(self._options):
+            stand_ins = []
+        elif rule is Rule.COLUMNS:
+            stand_ins = ml.columns(held)
+        elif rule is Rule.SHARES:
+            stand_ins = ml.even_shares(held)
+        else:
+            stand_ins = self._stand_ins(kind, len(held), uses, rule is Rule.DISTINCT)
+        attribute.ClearField(kind)
+        getattr(attribute, kind).extend(stand_ins)
+
+    def _stand_ins(self, kind: str, count: int, uses: int, distinct: bool) -> list[Any]:
+        if kind in ("s", "strings"):
+            return stand_in_strings(count, uses, distinct)
+        if distinct:
+            return list(range(count))
+        integral = kind in ("i", "ints")
+        fixed = fixed_stand_in(uses, integral, self._options)
+        if fixed is not None:
+            return [fixed] * count
+        element_type = "int64" if integral else "float32"
+        payload = fill.filler(element_type, [count], self._replacer.label(), self._options)
+        return list(np.frombuffer(payload.whole(), element_type).tolist())
+
+
+def _fits_a_setting(attribute: pb.AttributeProto, kind: str) -> bool:
+    if kind in _SCALARS:
+        return len(attribute.s) <= MAX_SETTING_BYTES
+    long = attribute.name in _LONG_SETTINGS
+    limit = keeping.MAX_SPLIT_SIZES if long else keeping.MAX_STRUCTURAL_ELEMENTS
+    return len(getattr(attribute, kind)) <= limit and all(
+        len(each) <= MAX_SETTING_BYTES for each in attribute.strings
+    )
+
+
+def _keep_only_shape(attribute: Any, kind: str, constant: pb.NodeProto) -> None:
+    """A list cannot have a length and no values, so a Constant's becomes a tensor that can."""
+    count = len(getattr(attribute, kind))
+    attribute.ClearField(kind)
+    if any(each is attribute for each in constant.attribute):  # and not a function's argument
+        attribute.name, attribute.type = "value", pb.AttributeProto.TENSOR
+        attribute.t.data_type = _ELEMENT_TYPES[kind]
+        attribute.t.dims.append(count)

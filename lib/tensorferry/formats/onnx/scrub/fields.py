@@ -1,0 +1,211 @@
+"""Classify every field of ONNX's schema, and remove the free text from a model.
+
+The lists are explicit, so a field that a newer `onnx` package adds is unknown until it is listed.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+from tensorferry.formats.onnx.schema import PAYLOAD_FIELDS, pb
+from tensorferry.formats.onnx.scrub import glow
+from tensorferry.formats.scrubbing import Tally, unknown_numbers
+from tensorferry.options import ScrubOptions
+
+_Attribute = pb.AttributeProto
+VALUE_FIELDS = {
+    _Attribute.FLOAT: "f",
+    _Attribute.INT: "i",
+    _Attribute.STRING: "s",
+    _Attribute.TENSOR: "t",
+    _Attribute.GRAPH: "g",
+    _Attribute.SPARSE_TENSOR: "sparse_tensor",
+    _Attribute.TYPE_PROTO: "tp",
+    _Attribute.FLOATS: "floats",
+    _Attribute.INTS: "ints",
+    _Attribute.STRINGS: "strings",
+    _Attribute.TENSORS: "tensors",
+    _Attribute.GRAPHS: "graphs",
+    _Attribute.SPARSE_TENSORS: "sparse_tensors",
+    _Attribute.TYPE_PROTOS: "type_protos",
+}
+
+
+class Fate(Enum):
+    STAYS = auto()  # a name, a type, a shape, or a message whose own fields are classified
+    GOES = auto()  # free text, and the layout of the owner's hardware
+    FILTERED = auto()  # free text, apart from a vocabulary that gives it a meaning
+    VALUES = auto()  # decided later, by use
+
+
+_FIELDS = {
+    Fate.STAYS: """
+        ModelProto: ir_version opset_import producer_name producer_version domain model_version
+        ModelProto: graph training_info functions
+        OperatorSetIdProto: domain version
+        GraphProto: node name initializer sparse_initializer input output value_info
+        GraphProto: quantization_annotation
+        TrainingInfoProto: initialization algorithm initialization_binding update_binding
+        StringStringEntryProto: key value
+        FunctionProto: name input output attribute attribute_proto node opset_import domain
+        FunctionProto: overload value_info
+        NodeProto: input output name op_type domain overload attribute
+        AttributeProto: name ref_attr_name type t g sparse_tensor tp
+        AttributeProto: tensors graphs sparse_tensors type_protos
+        ValueInfoProto: name type
+        TypeProto: tensor_type sequence_type map_type optional_type sparse_tensor_type opaque_type
+        TypeProto.Tensor TypeProto.SparseTensor: elem_type shape
+        TypeProto.Sequence TypeProto.Optional: elem_type
+        TypeProto.Map: key_type value_type
+        TypeProto.Opaque: domain name
+        TensorShapeProto: dim
+        TensorShapeProto.Dimension: dim_value dim_param
+        TensorProto: dims data_type segment name
+        TensorProto.Segment: begin end
+        SparseTensorProto: values indices dims
+        TensorAnnotation: tensor_name
+    """,
+    Fate.GOES: """
+        ModelProto GraphProto FunctionProto NodeProto AttributeProto: doc_string
+        GraphProto FunctionProto NodeProto ValueInfoProto TensorProto: metadata_props
+        ModelProto: configuration
+        NodeProto: device_configurations
+        TensorProto: data_location
+    """,
+    Fate.FILTERED: """
+        ModelProto: metadata_props
+        TensorProto ValueInfoProto: doc_string
+        TensorProto: external_data
+        TypeProto TensorShapeProto.Dimension: denotation
+        TensorAnnotation: quant_parameter_tensor_names
+    """,
+    Fate.VALUES: f"""
+        AttributeProto: f i s floats ints strings
+        TensorProto: {" ".join(PAYLOAD_FIELDS)}
+    """,
+}
+FATES = {
+    f"onnx.{message}.{name}": fate
+    for fate, table in _FIELDS.items()
+    for messages, _, names in (row.partition(":") for row in table.splitlines())
+    for message in messages.split()
+    for name in names.split()
+}
+
+SCALE_KEY, ZERO_POINT_KEY = "SCALE_TENSOR", "ZERO_POINT_TENSOR"
+_DENOTATION = re.compile(
+    "TENSOR|IMAGE|AUDIO|TEXT|DATA_(BATCH|CHANNEL|TIME|FEATURE)|FILTER_((IN|OUT)_CHANNEL|SPATIAL)"
+)
+_VALUE_NAMES = frozenset(VALUE_FIELDS.values())
+
+Path = tuple["Path", str, int | None] | None  # the parent's path, a field, a position in it
+
+
+def value_field(attribute: pb.AttributeProto) -> str:
+    """The field that holds an attribute's value. The oldest files, and Glow, leave `type` out."""
+    if attribute.type in VALUE_FIELDS:
+        return VALUE_FIELDS[attribute.type]
+    return next((f.name for f, _ in attribute.ListFields() if f.name in _VALUE_NAMES), "i")
+
+
+@dataclass(eq=False)
+class Sweep:
+    """One pass over every message. It leaves only structure, and the values that it lists here."""
+
+    options: ScrubOptions
+    tally: Tally
+    tensors: list[pb.TensorProto] = field(default_factory=list)
+    sparse_tensors: list[pb.SparseTensorProto] = field(default_factory=list)
+    nodes: list[pb.NodeProto] = field(default_factory=list)  # those that have attributes
+    _from_glow: bool = False
+    _clean_types: set[bytes] = field(default_factory=set)
+
+    def run(self, model: pb.ModelProto) -> None:
+        self._from_glow = glow.wrote(model)
+        self._visit(model, None)
+
+    def _visit(self, message: Any, path: Path) -> None:
+        kind = type(message)
+        if kind is pb.AttributeProto:
+            _drop_shadowed_values(message)
+        for descriptor, value in message.ListFields():
+            fate = FATES.get(descriptor.full_name)
+            if fate is Fate.STAYS:
+                if descriptor.message_type is None:
+                    continue
+                if descriptor.is_repeated:
+                    for position, each in enumerate(value):
+                        self._visit(each, (path, descriptor.name, position))
+                elif kind is pb.ValueInfoProto:
+                    self._visit_type(value, (path, descriptor.name, None))
+                else:
+                    self._visit(value, (path, descriptor.name, None))
+            elif fate is Fate.FILTERED:
+                self._filter(message, descriptor.name, path)
+            elif fate is not Fate.VALUES:
+                if fate is None:
+                    self._unknown(repr(descriptor.name), message, path)
+                message.ClearField(descriptor.name)
+        if numbers := unknown_numbers(message):
+            for number in numbers:
+                self._unknown(str(number), message, path)
+            message.DiscardUnknownFields()
+        if kind is pb.TensorProto:
+            self.tensors.append(message)
+        elif kind is pb.NodeProto and message.attribute:
+            self.nodes.append(message)
+        elif kind is pb.SparseTensorProto:
+            self.sparse_tensors.append(message)
+
+    def _visit_type(self, message: pb.TypeProto, path: Path) -> None:
+        """Most of a model's messages are parts of a few types that it repeats."""
+        if message.SerializeToString() not in self._clean_types:
+            self._visit(message, path)
+            self._clean_types.add(message.SerializeToString())
+
+    def _filter(self, message: Any, name: str, path: Path) -> None:
+        value = getattr(message, name)
+        if name == "doc_string":
+            value = glow.annotation_of(value, self._from_glow, self.options)
+        elif name == "denotation":
+            value = value if isinstance(value, str) and _DENOTATION.fullmatch(value) else ""
+        else:
+            for position, entry in enumerate(value):
+                self._visit(entry, (path, name, position))
+            value = [(each.key, each.value) for each in value if self._stays(name, each)]
+        message.ClearField(name)
+        if isinstance(value, list):
+            for key, content in value:
+                getattr(message, name).add(key=key, value=content)
+        elif value:
+            setattr(message, name, value)
+
+    def _stays(self, name: str, entry: pb.StringStringEntryProto) -> bool:
+        if not isinstance(entry.value, str):  # not UTF-8, so no name that we could write back
+            return False
+        if name == "quant_parameter_tensor_names":
+            return entry.key in (SCALE_KEY, ZERO_POINT_KEY)
+        if name == "external_data":
+            return glow.is_fold_entry(entry)
+        return self.options.keep_quantization and glow.is_quantization_entry(entry)
+
+    def _unknown(self, name: str, message: Any, path: Path) -> None:
+        steps = []
+        while path:
+            path, step, position = path
+            steps.append(step if position is None else f"{step}[{position}]")
+        where = f" at {'.'.join(reversed(steps))}" if steps else ""
+        self.tally.unknown(
+            f"unknown field {name} of {message.DESCRIPTOR.name}{where}", self.options
+        )
+
+
+def _drop_shadowed_values(attribute: pb.AttributeProto) -> None:
+    """No reader looks at a value in another field than the attribute's type names."""
+    own = "" if attribute.ref_attr_name else value_field(attribute)
+    for descriptor, _ in attribute.ListFields():
+        if descriptor.name in _VALUE_NAMES and descriptor.name != own:
+            attribute.ClearField(descriptor.name)

@@ -1,0 +1,118 @@
+"""Give a tensor a stand-in for its values, or none."""
+
+import math
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorferry import dtypes
+from tensorferry.blob import Blob
+from tensorferry.errors import RefusedError
+from tensorferry.formats import fill
+from tensorferry.formats.onnx.document import Document
+from tensorferry.formats.onnx.schema import ELEMENT_TYPES, PAYLOAD_FIELDS, pb
+from tensorferry.formats.onnx.scrub import glow, values
+from tensorferry.options import ScrubOptions
+
+MAX_FILLED_STRINGS = 50_000_000  # in one model; unlike numbers, they are held in memory
+
+_SAFE_EXPONENT = 2  # a fraction would turn every negative base into NaN
+
+
+def fills(options: ScrubOptions) -> bool:
+    return options.fill in ("zeros", "random")
+
+
+def fixed_stand_in(uses: int, integral: bool, options: ScrubOptions) -> int | None:
+    """The one number that a value's use calls for, if the fill's own would break the model."""
+    if uses & values.SCALE or (uses & values.DIVISOR and integral):
+        return 1
+    if uses & values.ZERO_POINT or (uses & values.INDEX and integral):
+        return 0
+    return _SAFE_EXPONENT if uses & values.EXPONENT and options.fill == "random" else None
+
+
+class Replacer:
+    def __init__(self, document: Document, options: ScrubOptions) -> None:
+        self._document = document
+        self._options = options
+        self._serial = 0  # names may be absent or repeated, and noise must not be
+        self._bytes = self._strings = 0
+
+    def label(self) -> str:
+        self._serial += 1
+        return str(self._serial)
+
+    def empty(self, tensor: pb.TensorProto) -> None:
+        for name in PAYLOAD_FIELDS:
+            tensor.ClearField(name)
+
+    def replace(self, tensor: pb.TensorProto, uses: int, distinct: bool = False) -> None:
+        before = self._document.payload(tensor)
+        self.empty(tensor)
+        if not fills(self._options):
+            return
+        element_type = ELEMENT_TYPES.get(tensor.data_type)
+        if element_type is None or tensor.HasField("segment"):
+            if before is not None:  # the only sign of how large it is
+                self._attach(tensor, fill.zeros(before.size))
+        elif element_type == dtypes.STRING:
+            self._replace_strings(tensor, uses, distinct)
+        elif distinct:
+            self._attach(tensor, fill.computed(element_type, tuple(tensor.dims), _positions))
+        else:
+            self._attach(tensor, self._numbers(tensor, element_type, uses))
+
+    def replace_indices(self, sparse: pb.SparseTensorProto) -> None:
+        """The checker wants them in range and ascending, so they become the first positions."""
+        indices = sparse.indices
+        self.empty(indices)
+        element_type = ELEMENT_TYPES.get(indices.data_type)
+        if fills(self._options) and element_type in dtypes.BITS:
+            shape, dense = tuple(indices.dims), tuple(sparse.dims)
+            by_axis = dense and shape[1:] == (len(dense),) and dtypes.element_count(dense)
+            elements = partial(_coordinates, dense) if by_axis else _positions
+            self._attach(indices, fill.computed(element_type, shape, elements))
+
+    def _numbers(self, tensor: pb.TensorProto, element_type: str, uses: int) -> Blob:
+        options, label, shape = self._options, self.label(), glow.stored_shape(tensor)
+        fixed = fixed_stand_in(uses, "int" in element_type, options)
+        if fixed == 0:
+            return fill.zeros(dtypes.byte_size(element_type, shape))
+        if fixed is not None:
+            return fill.constant(element_type, shape, fixed)
+        fused = glow.fused_noise(tensor, label, options.seed) if options.fill == "random" else None
+        return fused or fill.filler(element_type, shape, label, options)
+
+    def _replace_strings(self, tensor: pb.TensorProto, uses: int, distinct: bool) -> None:
+        count = dtypes.element_count(tensor.dims)
+        self._strings += count
+        if self._strings > MAX_FILLED_STRINGS:
+            raise RefusedError(
+                f"{self._strings:,} strings to fill pass the limit of {MAX_FILLED_STRINGS:,}"
+            )
+        tensor.string_data.extend(stand_in_strings(count, uses, distinct))
+
+    def _attach(self, tensor: pb.TensorProto, payload: Blob) -> None:
+        self._bytes += payload.size
+        fill.check_size(self._bytes)
+        tensor.raw_data = self._document.splicer.stub(payload)
+
+
+def stand_in_strings(count: int, uses: int, distinct: bool) -> list[bytes]:
+    if distinct:
+        return [b"%d" % position for position in range(count)]
+    return [b"0" if uses & values.NUMERAL else b""] * count
+
+
+def _positions(first: int, count: int) -> NDArray[np.int64]:
+    return np.arange(first, first + count)
+
+
+def _coordinates(dense: tuple[int, ...], first: int, count: int) -> NDArray[np.int64]:
+    """Elements of the table whose row `n` has the coordinates of position `n`."""
+    row, axis = np.divmod(_positions(first, count), len(dense))
+    strides = np.array([math.prod(dense[at + 1 :]) for at in range(len(dense))])
+    coordinates: NDArray[np.int64] = row // strides[axis] % np.array(dense)[axis]
+    return coordinates
