@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tensorferry.errors import UsageError
+
 Fill = Literal["empty", "zeros", "random", "mindspore"]
 
 
@@ -18,6 +20,13 @@ class ExportOptions:
     glow_digits: bool = False  # print numbers with Glow's six digits, which loses some
     untyped: bool = False  # tensor files: leave the type out
     layout: Literal["NCHW", "NHWC"] = "NCHW"  # of the tensors that become input blobs
+
+    def __post_init__(self) -> None:
+        if self.layout not in ("NCHW", "NHWC"):
+            raise UsageError(f"the layout is NCHW or NHWC, not {self.layout!r}")
+        folder = self.zip_folder
+        if folder is not None and (folder in ("", ".", "..") or "/" in folder or "\\" in folder):
+            raise UsageError(f"the zip's folder must be one name, with no slash, not {folder!r}")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """How a quantized tensor's stored integers map to real numbers."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,16 @@ class Quantization:
     def trailer_bytes(self) -> int:
         """How much of each row its scale and offset take."""
         return 2 * np.dtype(self.fused_type).itemsize if self.fused_type else 0
+
+    def is_valid(self) -> bool:
+        """Whether fields that came from a file make sense."""
+        rows = [(bits, name) for bits in (4, 8) for name in ("float16", "float32")]
+        return (
+            math.isfinite(self.scale)
+            and type(self.offset) is int
+            and type(self.stand_in) is bool
+            and (self.fused_bits, self.fused_type) in [(None, None), *rows]
+        )
 
     def dequantize(self, stored: NDArray[Any]) -> NDArray[np.float32]:
         if self.stand_in:

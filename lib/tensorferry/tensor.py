@@ -58,7 +58,7 @@ class Tensor:
 
         With `dequantize`, a quantized tensor gives its real values as float32.
         """
-        payload = self._checked_payload()
+        payload = self.checked_payload()
         shape = self._array_shape(payload)
         stored = _elements(payload, self.element_type, shape, 0, math.prod(shape)).reshape(shape)
         if not dequantize or self.quantization is None:
@@ -74,7 +74,7 @@ class Tensor:
         from dask.array.core import normalize_chunks
         from dask.delayed import delayed
 
-        payload = self._checked_payload()
+        payload = self.checked_payload()
         shape = self._array_shape(payload)
         if not shape or 0 in shape:
             values = delayed(self.read, pure=False)()
@@ -90,7 +90,8 @@ class Tensor:
     def _array_shape(self, payload: Blob) -> grid.Shape:
         return (payload.size,) if dtypes.numpy_dtype(self.element_type) is None else self.shape
 
-    def _checked_payload(self) -> Blob:
+    def checked_payload(self) -> Blob:
+        """Return the payload once its checksum has passed. Raises if there is none."""
         if self.payload is None:
             if "damage" in self.details:
                 raise DamagedError(f"{self.label}: {self.details['damage']}")

@@ -1,32 +1,74 @@
 """NumPy's .npy and .npz. An array of Python objects is a pickle: it is carried, never loaded."""
 
+import ast
+import io
 import math
 import posixpath
+import re
 import tokenize
 import warnings
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 
 from tensorferry import dtypes, limits
-from tensorferry.blob import PIECE_BYTES, Blob, BlobReader, Blocks, block_sizes
+from tensorferry.blob import PIECE_BYTES, Blob, Blocks, block_sizes, join
 from tensorferry.errors import DamagedError
+from tensorferry.formats import tensor_export
 from tensorferry.formats.archive import Archive
-from tensorferry.formats.base import Contents, Format, Probe
+from tensorferry.formats.archive_writer import Zip
+from tensorferry.formats.base import SCRUB_MARK, Contents, Format, Output, Probe
+from tensorferry.formats.tensor_export import Warnings, some
+from tensorferry.model import Model
+from tensorferry.options import ExportOptions, ScrubOptions
 from tensorferry.tensor import Tensor
 
 _MAGIC = b"\x93NUMPY"
 _SUFFIX = ".npy"
+_ALIGNMENT = 64
+# A header may have no other keys, but NumPy parses it as Python, so it may end in a comment.
+_MARK = re.compile(rb"\} # %b=(\w+)\s*\Z" % re.escape(SCRUB_MARK.encode()))
+
+
+class _Header(NamedTuple):
+    shape: tuple[int, ...]
+    fortran: bool
+    dtype: np.dtype[Any]
+    size: int
+    fill: str | None  # if it has the scrub's mark
+
+
+@dataclass(eq=False, kw_only=True)
+class _Contents(Contents):
+    zipped: bool
+    others: list[str] = field(default_factory=list)  # entries that are no arrays
+
+    def scrub(self, name: str, options: ScrubOptions) -> Output:
+        arrays = {each.name + _SUFFIX: _scrubbed(each, options) for each in self.tensors}
+        notes = [f"left out entries that are no arrays: {some(self.others)}"] * bool(self.others)
+        details = {"fill": tensor_export.fill_of(options), "scrubbed": len(arrays)}
+        return Output({name: Zip(arrays) if self.zipped else join(arrays.values())}, notes, details)
+
+
+def _scrubbed(tensor: Tensor, options: ScrubOptions) -> Blob:
+    dtype = dtypes.numpy_dtype(tensor.element_type)
+    size = None if dtype is None else math.prod(tensor.shape) * dtype.itemsize
+    header = _header_bytes(tensor, f" # {SCRUB_MARK}={tensor_export.fill_of(options)}")
+    return join([header, tensor_export.scrubbed_payload(tensor, size, options)])
 
 
 def read_array(name: str, blob: Blob) -> Tensor:
-    shape, fortran, dtype, start = _header(blob)
+    shape, fortran, dtype, start, fill = _header(blob)
     data = blob.slice(start, blob.size - start)
     count = dtypes.element_count(shape)
     native = dtype.name in dtypes.NATIVE_BITS
     element_type = dtype.name if native else f"{dtypes.NUMPY_PREFIX}{npy.dtype_to_descr(dtype)!r}"
+    details = {"scrubbed": fill} if fill else {}
+    if fill == "empty" and count and not data.size:
+        return Tensor(name, element_type, shape, details=details)
     if dtype.hasobject:
         return Tensor(name, element_type, shape, data)
     if data.size != count * dtype.itemsize:
@@ -40,20 +82,29 @@ def read_array(name: str, blob: Blob) -> Tensor:
         payload = Blocks([data.size], partial(_row_major, data, dtype.itemsize, shape))
     if native and dtype.byteorder == ">":
         payload = Blocks(block_sizes(data.size, PIECE_BYTES), partial(_swapped, payload, dtype))
-    return Tensor(name, element_type, shape, payload)
+    return Tensor(name, element_type, shape, payload, details=details)
 
 
-def _header(blob: Blob) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
-    stream = BlobReader(blob.slice(0, min(blob.size, limits.MAX_NPY_HEADER_BYTES)))
+def _header(blob: Blob) -> _Header:
+    lead = len(_MAGIC) + 2  # with the version
+    head = blob.read(0, min(blob.size, lead + 4))
+    if not head.startswith(_MAGIC) or len(head) < lead + 4:
+        raise DamagedError("not a NumPy array: it has no header")
+    major = head[len(_MAGIC)]
+    start = lead + (2 if major == 1 else 4)
+    length = int.from_bytes(head[lead:start], "little")
+    limits.enforce(length, limits.MAX_NPY_HEADER_BYTES, "bytes of header")
+    text = blob.slice(start, length).whole()
     try:
+        # Version 3 differs from 2 only in being UTF-8, and NumPy has no public reader for it.
+        plain = text.decode().encode("ascii", "backslashreplace") if major >= 3 else text
+        stream = io.BytesIO(len(plain).to_bytes(4, "little") + plain)
         with warnings.catch_warnings(action="ignore"):  # about headers that Python 2 wrote
-            major, _ = npy.read_magic(stream)
-            # Version 3 differs from 2 only in having its field names in UTF-8.
-            read = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
-            shape, fortran, dtype = read(stream, max_header_size=limits.MAX_NPY_HEADER_BYTES)
+            shape, fortran, dtype = npy.read_array_header_2_0(stream, max_header_size=len(plain))
     except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError) as error:
         raise DamagedError(f"not a NumPy array: {str(error)[:200]}") from None
-    return shape, fortran, dtype, stream.tell()
+    mark = _MARK.search(text)
+    return _Header(shape, fortran, dtype, start + length, mark[1].decode() if mark else None)
 
 
 def _row_major(data: Blob, item_size: int, shape: tuple[int, ...], _: int) -> bytes:
@@ -68,7 +119,15 @@ def _swapped(data: Blob, dtype: np.dtype[Any], index: int) -> bytes:
 
 def _locate_npy(probe: Probe) -> Contents:
     name = posixpath.splitext(posixpath.basename(probe.name))[0]
-    return Contents([read_array(name, probe.blob)])
+    return _marked(_Contents([read_array(name, probe.blob)], zipped=False))
+
+
+def _marked(contents: Contents) -> Contents:
+    """A file is scrubbed if all its arrays are."""
+    fills = {tensor.details.pop("scrubbed", None) for tensor in contents.tensors}
+    if len(fills) == 1 and None not in fills:
+        contents.details["scrubbed"] = fills.pop()
+    return contents
 
 
 def _is_npz(probe: Probe) -> bool:
@@ -77,10 +136,11 @@ def _is_npz(probe: Probe) -> bool:
 
 
 def _locate_npz(probe: Probe) -> Contents:
-    contents = Contents()
+    contents = _Contents(zipped=True)
     for name, entry in (probe.archive or Archive(probe.blob)).entries.items():
         if not name.lower().endswith(_SUFFIX):
             contents.checks.append(entry.check)
+            contents.others.append(name)
             continue
         try:
             tensor = read_array(name[: -len(_SUFFIX)], entry.blob)
@@ -89,7 +149,38 @@ def _locate_npz(probe: Probe) -> Contents:
         else:
             tensor.check = entry.check
             contents.tensors.append(tensor)
-    return contents
+    return _marked(contents)
+
+
+def write_npz(model: Model, path: str, options: ExportOptions) -> Output:
+    notes = Warnings()
+    exported = tensor_export.tensors_of(model, notes)
+    arrays: dict[str, Blob] = {}
+    for key, tensor, payload in exported:
+        own = tensor.element_type.startswith(dtypes.NUMPY_PREFIX)
+        plain = own and dtypes.numpy_dtype(tensor.element_type) is not None  # so not a pickle
+        if not plain and tensor.element_type not in dtypes.NATIVE_BITS:
+            raise tensor_export.cannot_hold("npz", key, tensor)
+        if tensor.quantization and not tensor.quantization.fused_type:
+            notes.add("npz does not hold the scale and offset, which the report has", key)
+        elif tensor.quantization:
+            notes.add("npz does not say that each row ends in its scale and offset", key)
+        arrays[key + _SUFFIX] = join([_header_bytes(tensor), payload])
+    quantizations = tensor_export.quantizations(exported)
+    details = {"quantization": quantizations} if quantizations else {}
+    return Output({path: Zip(arrays)}, notes.lines(), details)
+
+
+def _header_bytes(tensor: Tensor, comment: str = "") -> bytes:
+    if tensor.element_type in dtypes.NATIVE_BITS:
+        descr = np.dtype(tensor.element_type).str
+    else:
+        descr = ast.literal_eval(tensor.element_type.removeprefix(dtypes.NUMPY_PREFIX))
+    text = ascii({"descr": descr, "fortran_order": False, "shape": tensor.shape}) + comment
+    major, width = (1, 2) if len(text) + _ALIGNMENT <= 0xFFFF else (2, 4)
+    lead = _MAGIC + bytes([major, 0])
+    text += " " * (-(len(lead) + width + len(text) + 1) % _ALIGNMENT) + "\n"
+    return lead + len(text).to_bytes(width, "little") + text.encode()
 
 
 FORMATS = (

@@ -1,16 +1,29 @@
 """safetensors: a length, a JSON header, and payloads that tile the rest of the file."""
 
 import json
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tensorferry import dtypes, limits
-from tensorferry.blob import Blob
-from tensorferry.errors import DamagedError
-from tensorferry.formats.base import Contents, Format, Probe
-from tensorferry.tensor import Tensor
+from tensorferry.blob import Blob, join
+from tensorferry.errors import DamagedError, RefusedError
+from tensorferry.formats import tensor_export
+from tensorferry.formats.base import SCRUB_MARK, Contents, Format, Output, Probe
+from tensorferry.formats.tensor_export import Exported, Warnings, some
+from tensorferry.model import Model
+from tensorferry.options import ExportOptions, ScrubOptions
+from tensorferry.tensor import Quantization, Tensor
+
+QUANTIZATION_KEY = "tensorferry.quantization"  # in the metadata: JSON, by tensor name
 
 _LENGTH_BYTES = 8
 _METADATA = "__metadata__"
+_ENTRY_KEYS = {"dtype", "shape", "data_offsets"}
+_OPAQUE_PREFIX = "safetensors:"
+_FRAMEWORKS = ("pt", "tf", "flax", "np", "mlx")  # values of `format`, which loaders insist on
 
 ELEMENT_TYPES = {
     "BOOL": "bool",
@@ -26,6 +39,32 @@ ELEMENT_TYPES = {
     "F8_E8M0": "float8_e8m0fnu",
     "F4": "float4_e2m1fn",
 }
+_CODES = {element_type: code for code, element_type in ELEMENT_TYPES.items()}
+
+
+@dataclass(eq=False, kw_only=True)
+class _Contents(Contents):
+    metadata: dict[str, Any] = field(default_factory=dict)
+    unknown: list[str] = field(default_factory=list)  # keys in tensors' entries
+
+    def scrub(self, name: str, options: ScrubOptions) -> Output:
+        if self.unknown and not options.drop_unknown:
+            raise RefusedError(
+                f"its header has unknown fields, {some(self.unknown)}; --drop-unknown removes them"
+            )
+        metadata = {SCRUB_MARK: tensor_export.fill_of(options)}
+        if self.metadata.get("format") in _FRAMEWORKS:
+            metadata["format"] = self.metadata["format"]
+        scrubbed = [_scrubbed(tensor, options) for tensor in self.tensors]
+        details = {"fill": metadata[SCRUB_MARK], "scrubbed": len(scrubbed)}
+        return Output({name: _serialize(scrubbed, metadata)}, details=details)
+
+
+def _scrubbed(tensor: Tensor, options: ScrubOptions) -> Exported:
+    if tensor.quantization and not options.keep_quantization:
+        tensor = replace(tensor, quantization=replace(tensor.quantization, scale=1.0, offset=0))
+    size = tensor.payload.size if tensor.payload else None
+    return Exported(tensor.name, tensor, tensor_export.scrubbed_payload(tensor, size, options))
 
 
 def _header_size(probe: Probe) -> int:
@@ -49,9 +88,30 @@ def _locate(probe: Probe) -> Contents:
         raise DamagedError(f"its header is not JSON: {error}") from None
     metadata = header.pop(_METADATA, None)
     data = probe.blob.slice(_LENGTH_BYTES + size, probe.blob.size - _LENGTH_BYTES - size)
-    tensors = [_tensor(name, entry, data) for name, entry in header.items()]
+    known = dict(metadata) if isinstance(metadata, dict) else {}
+    empty = known.get(SCRUB_MARK) == "empty" and not data.size
+    tensors = [_tensor(name, entry, data, empty) for name, entry in header.items()]
     _check_tiling([entry["data_offsets"] for entry in header.values()], data.size)
-    return Contents(tensors, {"metadata": metadata} if metadata else {})
+    _add_quantization(tensors, known.pop(QUANTIZATION_KEY, "{}"))
+    # Only strings are valid here, and anything else may not be strict JSON.
+    known = {
+        key: each if isinstance(each, str) else json.dumps(each) for key, each in known.items()
+    }
+    details: dict[str, Any] = {"metadata": known} if known else {}
+    if SCRUB_MARK in known:
+        details["scrubbed"] = known[SCRUB_MARK]
+    unknown = [key for entry in header.values() for key in entry if key not in _ENTRY_KEYS]
+    return _Contents(tensors, details, metadata=known, unknown=unknown)
+
+
+def _add_quantization(tensors: Sequence[Tensor], recorded: Any) -> None:
+    with suppress(ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+        found = {name: Quantization(**each) for name, each in json.loads(recorded).items()}
+        if all(each.is_valid() for each in found.values()):
+            for tensor in tensors:
+                tensor.quantization = found.get(tensor.name)
+            return
+    raise DamagedError(f"its metadata {QUANTIZATION_KEY!r} is not scales and offsets by name")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -63,22 +123,22 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
-def _tensor(name: str, entry: Any, data: Blob) -> Tensor:
+def _tensor(name: str, entry: Any, data: Blob, empty: bool) -> Tensor:
     match entry:
         case {"dtype": str(code), "shape": list(shape), "data_offsets": [int(start), int(end)]} if (
             all(type(extent) is int for extent in shape)
         ):
-            element_type = ELEMENT_TYPES.get(code, f"safetensors:{code}")
+            element_type = ELEMENT_TYPES.get(code, _OPAQUE_PREFIX + code)
         case _:
             raise DamagedError(f"tensor {name!r} has no valid dtype, shape and data_offsets")
     try:
         dtypes.element_count(shape)
         payload = data.slice(start, end - start)
-        if element_type in dtypes.BITS:
+        if element_type in dtypes.BITS and not empty:
             dtypes.check_size(element_type, shape, payload.size)
     except DamagedError as error:
         raise DamagedError(f"tensor {name!r}: {error}") from None
-    return Tensor(name, element_type, tuple(shape), payload)
+    return Tensor(name, element_type, tuple(shape), None if empty and 0 not in shape else payload)
 
 
 def _check_tiling(ranges: list[list[int]], size: int) -> None:
@@ -88,6 +148,51 @@ def _check_tiling(ranges: list[list[int]], size: int) -> None:
             fault = "belongs to no tensor" if start > at else "belongs to two tensors"
             raise DamagedError(f"byte {min(start, at):,} of its data {fault}")
         at = end
+
+
+def write(model: Model, path: str, options: ExportOptions) -> Output:
+    warnings = Warnings()
+    exported = tensor_export.tensors_of(model, warnings)
+    for key, tensor, _ in exported:
+        if tensor.quantization:
+            warnings.add(f"the quantization is only in the metadata, as {QUANTIZATION_KEY}", key)
+    own = model.contents.metadata if isinstance(model.contents, _Contents) else {}
+    return Output({path: _serialize(exported, own | dict(options.metadata))}, warnings.lines())
+
+
+def _serialize(exported: Sequence[Exported], metadata: Mapping[str, str]) -> Blob:
+    if quantizations := tensor_export.quantizations(exported):
+        metadata = {**metadata, QUANTIZATION_KEY: json.dumps(quantizations)}
+    header: dict[str, Any] = {_METADATA: metadata} if metadata else {}
+    for key, tensor, _ in exported:
+        header[key] = {"dtype": _code(key, tensor), "shape": tensor.shape}
+    # The widest elements come first, so that every tensor is aligned without padding.
+    ordered = sorted(exported, key=lambda each: -dtypes.BITS.get(each.tensor.element_type, 0))
+    at = 0
+    for key, _, payload in ordered:
+        header[key]["data_offsets"] = at, at + payload.size
+        at += payload.size
+    try:
+        text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise RefusedError("its metadata is not UTF-8, as safetensors demands") from None
+    text += b" " * (-len(text) % _LENGTH_BYTES)
+    if len(text) > limits.MAX_HEADER_BYTES:
+        raise RefusedError(f"its header would pass {limits.MAX_HEADER_BYTES:,} bytes")
+    length = len(text).to_bytes(_LENGTH_BYTES, "little")
+    return join([length + text, *(each.payload for each in ordered)])
+
+
+def _code(key: str, tensor: Tensor) -> str:
+    if key == _METADATA or key.encode(errors="replace").decode() != key:
+        raise RefusedError(f"tensor {key!r} has a name that safetensors cannot hold")
+    if tensor.element_type.startswith(_OPAQUE_PREFIX):
+        return tensor.element_type.removeprefix(_OPAQUE_PREFIX)
+    if tensor.element_type not in _CODES:
+        raise tensor_export.cannot_hold("safetensors", key, tensor)
+    if math.prod(tensor.shape) * dtypes.BITS[tensor.element_type] % 8:
+        raise RefusedError(f"tensor {key!r} does not fill its last byte, as safetensors demands")
+    return _CODES[tensor.element_type]
 
 
 FORMATS = (Format("safetensors", _recognises, _locate, (".safetensors",)),)

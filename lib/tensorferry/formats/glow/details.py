@@ -8,8 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tensorferry.errors import DamagedError
-from tensorferry.formats.glow import annotations
-from tensorferry.formats.glow.annotations import Annotation
+from tensorferry.formats.glow.annotations import Annotation, dialect_of, parse
 from tensorferry.proto.tables import text
 from tensorferry.tensor import Tensor
 
@@ -40,7 +39,7 @@ def describe_tensor(
     if fold := _fold(message):
         tensor.details["fold"] = fold
     try:
-        annotation = annotations.parse(message.doc_string)
+        annotation = parse(message.doc_string)
         if annotation is None or annotation.kind is None:
             return
         if annotation.kind.element_type != tensor.element_type:
@@ -74,7 +73,7 @@ def _fold(message: pb.TensorProto) -> dict[str, Any] | None:
 
 def describe_model(model: pb.ModelProto) -> dict[str, Any]:
     """Nothing, unless Glow wrote the model. What the model does not have is left out."""
-    dialect = annotations.dialect_of(model)
+    dialect = dialect_of(model)
     if dialect is None:
         return {}
     graph, metadata = model.graph, _pairs(model.metadata_props)
@@ -113,7 +112,7 @@ def _placeholders(values: Iterable[pb.ValueInfoProto]) -> dict[str, dict[str, An
 
 def _placeholder(value: pb.ValueInfoProto) -> dict[str, Any]:
     try:
-        annotation = annotations.parse(value.doc_string)
+        annotation = parse(value.doc_string)
     except DamagedError as error:  # no stored value depends on it, so the model stays readable
         return {"invalid": str(error)}
     if annotation is None:

@@ -1,5 +1,6 @@
 """Read zip mode as one ONNX model, whose initializers are the weight records."""
 
+import re
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
@@ -11,6 +12,7 @@ from tensorferry.formats.glow import records, zip_writer
 from tensorferry.formats.onnx import bare, reader, textproto
 from tensorferry.formats.onnx.document import Document
 from tensorferry.formats.onnx.schema import ELEMENT_TYPES, PAYLOAD_FIELDS, pb, schema_of
+from tensorferry.formats.tensor_export import some
 from tensorferry.options import ExportOptions, ScrubOptions
 from tensorferry.proto import wire
 from tensorferry.proto.walker import Holder, Outline, Run
@@ -20,9 +22,9 @@ MAX_RECORD_EXCESS_BYTES = 16 * limits.MIB
 # No shape bounds the other entries. Past the excess above, they may inflate this many times.
 MAX_INFLATION = 200
 
+_CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")  # a binary model has these in its first tags
 _WIDEST_ELEMENT = 1 + wire.MAX_VARINT_BYTES  # in a typed field, with its tag
 _LEADING_FIELDS = limits.MAX_RANK + 8
-_NAMES_SHOWN = 3
 
 
 @dataclass(eq=False, kw_only=True)
@@ -34,10 +36,7 @@ class ZipContents(reader.OnnxContents):
     def document(self) -> Document:
         document = super().document()
         if self.others:
-            shown = ", ".join(map(repr, self.others[:_NAMES_SHOWN]))
-            document.warnings.append(
-                f"left out {len(self.others):,} zip entries that are no records, such as {shown}"
-            )
+            document.warnings.append(f"left out entries that are no records: {some(self.others)}")
         return document
 
     def to_onnx(self, options: ExportOptions) -> Document:
@@ -115,7 +114,7 @@ class _Unread:
 def _walk_model(entry: Entry) -> tuple[Outline[pb.ModelProto], bool]:
     _check_inflation(entry)
     try:
-        is_text = textproto.opens_as_text(entry.blob.peek(0) if entry.blob.size else b"")
+        is_text = entry.blob.size > 0 and not _CONTROL.search(entry.blob.peek(0))
         return reader.walk_model(
             textproto.to_binary(entry.blob) if is_text else entry.blob
         ), is_text

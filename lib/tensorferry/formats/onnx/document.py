@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tensorferry.blob import Blob
-from tensorferry.formats.onnx.schema import DATA_TYPES, pb
+from tensorferry.formats.onnx.schema import DATA_TYPES, PAYLOAD_FIELDS, pb
 from tensorferry.proto.splicer import Splicer
 from tensorferry.proto.walker import reachable_types
 
@@ -43,6 +43,14 @@ class Document:
 
     def serialize(self) -> Blob:
         return self.splicer.serialize(self.proto)
+
+
+def has_data(tensor: pb.TensorProto) -> bool:
+    return (
+        0 in tensor.dims
+        or tensor.HasField("raw_data")
+        or any(getattr(tensor, field) for field in PAYLOAD_FIELDS)
+    )
 
 
 def _tensors_in(message: Any) -> Iterator[pb.TensorProto]:

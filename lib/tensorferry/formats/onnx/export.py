@@ -4,8 +4,7 @@ from tensorferry.errors import RefusedError
 from tensorferry.formats.base import Output
 from tensorferry.formats.glow.annotations import dialect_of
 from tensorferry.formats.onnx import reader, writer
-from tensorferry.formats.onnx.document import WEIGHT_FREE_MARK, Document
-from tensorferry.formats.onnx.schema import PAYLOAD_FIELDS, pb
+from tensorferry.formats.onnx.document import WEIGHT_FREE_MARK, Document, has_data
 from tensorferry.model import Model
 from tensorferry.options import ExportOptions
 
@@ -43,11 +42,3 @@ def document_of(model: Model, options: ExportOptions) -> Document:
         for entry in [each for each in metadata if each.key == key] or [metadata.add(key=key)]:
             entry.value = value
     return document
-
-
-def has_data(tensor: pb.TensorProto) -> bool:
-    return (
-        0 in tensor.dims
-        or tensor.HasField("raw_data")
-        or any(getattr(tensor, field) for field in PAYLOAD_FIELDS)
-    )

@@ -136,7 +136,8 @@ def rules_of(model: pb.ModelProto) -> Rules:
 
 def scrub_details(metadata: Iterable[pb.StringStringEntryProto]) -> dict[str, Any]:
     """The fill that a scrub's mark names, as a model's details have it."""
-    return {"scrubbed": text(entry.value) for entry in metadata if entry.key == SCRUB_MARK}
+    fills = [text(entry.value) for entry in metadata if entry.key == SCRUB_MARK]
+    return {"scrubbed": fills[-1]} if fills else {}
 
 
 def read_tensor(holder: Holder, probe: Probe, rules: Rules) -> Located:

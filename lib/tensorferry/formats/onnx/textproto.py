@@ -1,15 +1,28 @@
-"""ONNX as protobuf text. It has no byte ranges, so it is parsed whole and its tensors decoded."""
+"""ONNX as protobuf text. It has no byte ranges, so its tensors are decoded.
+
+The protobuf library parses it, less its long `raw_data` literals, which stay in the file.
+"""
 
 import re
+from functools import cache, partial
+from typing import Any
 
 from tensorferry import limits
-from tensorferry.blob import Blob, Memory
+from tensorferry.blob import PIECE_BYTES, Blob, BlockCache, Blocks, block_sizes
 from tensorferry.errors import DamagedError
 from tensorferry.formats.onnx.schema import pb
+from tensorferry.proto.splicer import Splicer
 
 _OPENING = re.compile(
     rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*\n)*(?:ir_version\s*:|producer_name\s*:|graph\s*:?\s*[{<])"
 )
+_LONG_BYTES = 4 * limits.KIB
+# A string or a comment ends with its line, so what opens a line is a real field.
+_LONG_LITERAL = re.compile(rb'\n[ \t]{0,400}raw_data ?: ?"(?=[^\n]{%d})' % _LONG_BYTES)
+_SCAN_BYTES = 16 * _LONG_BYTES
+_LITERAL_PIECE_BYTES = limits.MIB
+_RARE_ESCAPE = re.compile(rb"\\[^0-3nrt']")  # those that protobuf's printers never write
+_ESCAPE_BYTES = len(rb"\377")
 
 
 def opens_as_text(head: bytes) -> bool:
@@ -19,13 +32,90 @@ def opens_as_text(head: bytes) -> bool:
 def to_binary(blob: Blob) -> Blob:
     from google.protobuf import text_format
 
-    limits.enforce(blob.size, limits.MAX_TEXT_MODEL_BYTES, "bytes of protobuf text")
+    splicer = Splicer()
     try:
-        model = text_format.Parse(blob.whole().decode("utf-8-sig"), pb.ModelProto())
+        model = text_format.Parse(_outline(blob, splicer).decode("utf-8-sig"), _model_class()())
     except (text_format.ParseError, ValueError) as error:
         # The library's message quotes the line, which may be megabytes of weights.
         cause = re.sub(r"'.{80,}'", "'...'", str(error), flags=re.S)[:200]
         raise DamagedError(f"invalid protobuf text: {cause}") from None
     except RecursionError:
         raise DamagedError(f"nested messages pass the limit of {limits.MAX_NESTING}") from None
-    return Memory(model.SerializeToString())
+    return splicer.serialize(model)
+
+
+@cache
+def _model_class() -> Any:
+    """ModelProto with bytes for strings: Glow puts a whole Caffe2 net in a metadata value."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+    file = descriptor_pb2.FileDescriptorProto.FromString(pb.DESCRIPTOR.serialized_pb)
+    pending = list(file.message_type)
+    while pending:
+        message = pending.pop()
+        pending += message.nested_type
+        for field in message.field:
+            if field.type == field.TYPE_STRING:
+                field.type = field.TYPE_BYTES
+    types = descriptor_pool.DescriptorPool().AddSerializedFile(file.SerializeToString())
+    return message_factory.GetMessageClass(types.message_types_by_name["ModelProto"])
+
+
+def _outline(blob: Blob, splicer: Splicer) -> bytearray:
+    """The text, with a stub in place of each long literal."""
+    buffered = Blocks(block_sizes(blob.size, PIECE_BYTES), partial(_piece, blob))
+    decoded = BlockCache()
+    outline, at = bytearray(), 0
+    while at < blob.size:
+        data = buffered.read(at, min(_SCAN_BYTES, blob.size - at))
+        match = _LONG_LITERAL.search(data)
+        # Windows overlap, so that none cuts through every view of a literal's opening.
+        unmatched = len(data) if at + len(data) == blob.size else len(data) - 2 * _LONG_BYTES
+        step = match.end() if match else unmatched
+        outline += data[:step]
+        at += step
+        if match and (literal := _literal(buffered, at)):
+            pieces: list[Blob] = [blob.slice(start, length) for start, length, _ in literal]
+            payload = Blocks([size for *_, size in literal], partial(_block, pieces), decoded)
+            outline += b"".join([b"\\%03o" % code for code in splicer.stub(payload)])
+            at += sum(piece.size for piece in pieces)
+        limits.enforce(len(outline), limits.MAX_TEXT_MODEL_BYTES, "bytes of text outside raw_data")
+    return outline
+
+
+def _piece(blob: Blob, index: int) -> bytes:
+    return blob.read(index * PIECE_BYTES, min(PIECE_BYTES, blob.size - index * PIECE_BYTES))
+
+
+def _literal(blob: Blob, at: int) -> list[tuple[int, int, int]] | None:
+    """Cut the string that starts here into (offset, length, decoded size), between escapes.
+
+    Returns None for one that is unusual or broken, which the library then reads or explains.
+    """
+    pieces = []
+    step = _SCAN_BYTES
+    while at < blob.size:
+        data = blob.read(at, min(step, blob.size - at))
+        masked = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        closing = masked.find(b'"')
+        length = closing if closing >= 0 else masked.rfind(b"\\", 1 - _ESCAPE_BYTES)
+        length = len(data) if length < 0 else length
+        if _RARE_ESCAPE.search(masked, 0, length) or masked.find(b"\n", 0, length) >= 0:
+            return None
+        pieces.append((at, length, len(_unescaped(data[:length]))))
+        at += length
+        if closing >= 0:
+            after = blob.read(at + 1, min(_LONG_BYTES, blob.size - at - 1)).lstrip()
+            return None if after.startswith((b'"', b"'", b"#")) else pieces  # strings may be joined
+        if not length:
+            break
+        step = _LITERAL_PIECE_BYTES
+    return None
+
+
+def _block(pieces: list[Blob], index: int) -> bytes:
+    return _unescaped(pieces[index].whole())
+
+
+def _unescaped(data: bytes) -> bytes:
+    return data.decode("unicode_escape").encode("latin-1")

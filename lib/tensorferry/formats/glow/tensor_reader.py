@@ -1,0 +1,145 @@
+"""Read Glow's tensor files: binary or text, with their type or with one from the user."""
+
+import posixpath
+import re
+from contextlib import suppress
+from typing import Any
+
+from tensorferry.blob import Blob
+from tensorferry.errors import DamagedError
+from tensorferry.formats.base import Contents, Probe
+from tensorferry.formats.glow import number_reader, padding, type_string
+from tensorferry.formats.glow.kinds import KINDS
+from tensorferry.formats.glow.number_reader import COMMA, NUMBER
+from tensorferry.formats.glow.type_string import Declared, TensorType, Variant
+from tensorferry.tensor import Tensor
+
+LEAD = rb"(?:\xef\xbb\xbf)?\s*"  # what an editor may put before a text
+
+_HEADER = re.compile(LEAD + b"(%b)" % type_string.PATTERN.pattern.encode())
+_BOM = b"\xef\xbb\xbf"
+_FIRST_VALUE = re.compile(rb"[ \t]*[\r\n]\s*(?:%b(?:[\s,;|]|\Z)|\Z)" % NUMBER)
+_PRINTABLE = re.compile(rb"[\t-\r -~]*")
+_PROSE = re.compile(rb"[^\0-\x08\x0e-\x1f]*?[A-Za-z]{2,} [A-Za-z]{2,}[^\0-\x08\x0e-\x1f]*")
+
+
+class _File:
+    """A tensor file, split into its type and its body."""
+
+    def __init__(self, probe: Probe) -> None:
+        declared = declared_of(probe)
+        header = _HEADER.match(probe.head)
+        if declared.type and header and _is_data(probe, declared):
+            header = None
+        self.typed = header is not None
+        self.variant = declared.variant
+        start = header.end() if header else 0
+        self.body = probe.blob.slice(start, probe.blob.size - start)
+        self.head = probe.head[start:]
+        if header:
+            self.type = type_string.parse(header[1].decode("latin-1"))
+        elif declared.type:
+            self.type = declared.type
+        else:
+            raise DamagedError("it does not start with a type; declare one, such as 'float<2 x 3>'")
+        given, own = declared.type, self.type
+        if given and (given.kind, given.shape) != (own.kind, own.shape):
+            raise DamagedError(
+                f"it says that it is {type_string.unparse(own)}, "
+                f"but is declared as {type_string.unparse(given)}"
+            )
+
+    @property
+    def fits_binary(self) -> bool:
+        return self.variant != "text" and self.body.size == self.type.stored_bytes
+
+    @property
+    def looks_like_text(self) -> bool:
+        if self.variant:
+            return self.variant == "text"
+        # Glow ends a text's type with a line break, so a body without one is binary.
+        opens = not self.typed or re.match(rb"[ \t]*[\r\n]", self.head)
+        printable = _PRINTABLE.fullmatch(self.head.removeprefix(_BOM))
+        return bool(opens and self.head and (printable or _FIRST_VALUE.match(self.head)))
+
+    def parse_text(self) -> Blob:
+        skip = len(_BOM) * self.head.startswith(_BOM)
+        text = self.body.slice(skip, self.body.size - skip)
+        kind = self.type.kind
+        if not kind.printable:
+            raise DamagedError(f"the kind {kind.name} has no text form")
+        return number_reader.parse(text, COMMA, kind.element_type, self.type.stored_count)
+
+
+def declared_of(probe: Probe) -> Declared:
+    return Declared() if probe.declared is None else type_string.parse_declared(probe.declared)
+
+
+def _is_data(probe: Probe, declared: Declared) -> bool:
+    """Whether what looks like a type is only the first bytes of an untyped binary file."""
+    assert declared.type
+    return declared.variant != "text" and probe.blob.size == declared.type.stored_bytes
+
+
+def variant_of(probe: Probe) -> Variant | None:
+    """What the file seems to be, from its size and its first bytes."""
+    declared = declared_of(probe)
+    header = _HEADER.match(probe.head)
+    if declared.variant or (probe.declared is None and not (header and _is_type(header, probe))):
+        return declared.variant
+    with suppress(DamagedError):
+        file = _File(probe)
+        return "text" if file.looks_like_text and not file.fits_binary else "bin"
+    return "text" if _PRINTABLE.fullmatch(probe.head.removeprefix(_BOM)) else "bin"
+
+
+def _is_type(header: re.Match[bytes], probe: Probe) -> bool:
+    """Tell a type, even a faulty one, from source code or prose that starts like one."""
+    body = probe.head[header.end() :]
+    values = _FIRST_VALUE.match(body)
+    if header["kind"].decode().lower() in KINDS:
+        return bool(values or not _PROSE.fullmatch(body))
+    if header["quant"].startswith(b"[S:"):
+        return True
+    binary = probe.suffix == ".bin" and not _PRINTABLE.fullmatch(body)
+    return bool(header["dims"].strip() and (binary or (values and b"," in body)))
+
+
+def locate(probe: Probe) -> Contents:
+    file = _File(probe)
+    tensor_type = file.type
+    stored: Blob = file.body
+    if file.fits_binary:
+        if file.body.size and file.looks_like_text and _parses(file):
+            raise DamagedError(
+                "it reads both as binary and as text; declare which, with 'bin' or 'text'"
+                + " before its type" * (not file.typed)
+            )
+    elif file.looks_like_text:
+        stored = file.parse_text()
+    else:
+        raise DamagedError(
+            f"the type {type_string.unparse(tensor_type)} needs {tensor_type.stored_bytes:,} "
+            f"bytes of data, but the file has {file.body.size:,}"
+        )
+    return Contents([_tensor(tensor_name(probe), tensor_type, stored)], {"typed": file.typed})
+
+
+def _parses(file: _File) -> bool:
+    with suppress(DamagedError):
+        file.parse_text()
+        return True
+    return False
+
+
+def tensor_name(probe: Probe) -> str:
+    return posixpath.splitext(posixpath.basename(probe.name))[0]
+
+
+def _tensor(name: str, tensor_type: TensorType, stored: Blob) -> Tensor:
+    kind, shape, strides = tensor_type.kind, tensor_type.shape, tensor_type.strides
+    details: dict[str, Any] = {"element_kind": kind.name}
+    if strides:
+        details["strides"] = list(strides)
+    payload = padding.unpadded(stored, kind.element_type, shape, strides)
+    return Tensor(name, kind.element_type, shape, payload, tensor_type.quantization, details)

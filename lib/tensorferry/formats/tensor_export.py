@@ -1,0 +1,78 @@
+"""What the writers of a model's tensors, without its graph, have in common."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from tensorferry import dtypes
+from tensorferry.blob import Blob, Memory
+from tensorferry.errors import RefusedError, SkippedError
+from tensorferry.formats import fill
+from tensorferry.model import Model
+from tensorferry.options import ScrubOptions
+from tensorferry.tensor import Tensor
+
+_NAMES_SHOWN = 3
+
+
+class Exported(NamedTuple):
+    key: str  # unique, where names are not
+    tensor: Tensor
+    payload: Blob
+
+
+class Warnings(dict[str, list[str]]):
+    """The names that each warning is about, so that a thousand tensors make one line."""
+
+    def add(self, warning: str, name: str) -> None:
+        self.setdefault(warning, []).append(name)
+
+    def lines(self) -> list[str]:
+        return [f"{warning}: {some(names)}" for warning, names in self.items()]
+
+
+def some(names: Sequence[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = len(distinct) - _NAMES_SHOWN
+    return ", ".join(map(repr, distinct[:_NAMES_SHOWN])) + f" and {more:,} more" * (more > 0)
+
+
+def tensors_of(model: Model, warnings: Warnings) -> list[Exported]:
+    """Every tensor of the model. One without data fails it, since leaving it out would hide it."""
+    if model.contents and model.contents.locked:
+        raise RefusedError(model.contents.locked)
+    if not model.tensors:
+        raise SkippedError("it has no tensors")
+    exported = []
+    for key, tensor in model.tensors.items():
+        if tensor.payload is None:
+            raise RefusedError(f"tensor {key!r} has no data: its model is scrubbed or weight-free")
+        if tensor.name and key != tensor.name:
+            warnings.add("a repeated name is written with a number", key)
+        exported.append(Exported(key, tensor, tensor.payload))
+    return exported
+
+
+def quantizations(exported: Sequence[Exported]) -> dict[str, dict[str, Any]]:
+    """The quantized tensors' parameters, as JSON."""
+    return {key: asdict(each.quantization) for key, each, _ in exported if each.quantization}
+
+
+def fill_of(options: ScrubOptions) -> str:
+    """The fill as a scrub's mark names it. Only MindSpore's own formats have its one-byte fill."""
+    return "empty" if options.fill == "mindspore" else options.fill
+
+
+def scrubbed_payload(tensor: Tensor, size: int | None, options: ScrubOptions) -> Blob:
+    """What stands in for the values. `size` is needed only for an opaque type, which gets zeros."""
+    if fill_of(options) == "empty":
+        return Memory(b"")
+    if tensor.element_type in dtypes.BITS:
+        return fill.filler(tensor.element_type, tensor.shape, tensor.name, options)
+    if size is None:
+        raise RefusedError(f"{tensor.label} is {tensor.element_type}, which only `empty` can fill")
+    return fill.zeros(size)
+
+
+def cannot_hold(target: str, key: str, tensor: Tensor) -> RefusedError:
+    return RefusedError(f"tensor {key!r} is {tensor.element_type}, which {target} cannot hold")
