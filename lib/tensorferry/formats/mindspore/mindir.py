@@ -24,11 +24,11 @@ from tensorferry.formats.mindspore.element_types import MINDIR_TYPES, OPAQUE, ne
 from tensorferry.formats.mindspore.payloads import Located
 from tensorferry.formats.mindspore.schema import schema_of
 from tensorferry.formats.onnx.reader import damage_of
+from tensorferry.formats.scrubbing import KEPT_KEY
 from tensorferry.options import ScrubOptions
 from tensorferry.proto.tables import text
 from tensorferry.proto.walker import Holder, Outline
 
-KEPT_KEY = "tensorferry.kept"  # beside the mark: what the scrub kept and why, as JSON
 GRAPH_SUFFIX = "_graph.mindir"
 DATA_HEADER_BYTES = 64  # a data file's first byte is 1 if it is little-endian; the rest are 0
 

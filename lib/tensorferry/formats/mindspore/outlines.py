@@ -1,0 +1,29 @@
+"""Edit a copy of an outline, so that a located model can be used more than once."""
+
+from dataclasses import replace
+from typing import Any
+
+from tensorferry.proto.walker import Holder, Outline
+
+
+def copied(root: Any, holder: Holder) -> Holder:
+    """The same holder in a copy of its outline."""
+    message = root
+    for _, field, position in holder.path:
+        message = getattr(message, field) if position is None else getattr(message, field)[position]
+    return replace(holder, message=message)
+
+
+def copy_of(message: Any) -> Any:
+    copy = type(message)()
+    copy.CopyFrom(message)
+    return copy
+
+
+def loaded(outline: Outline[Any]) -> Any:
+    """The whole message. Payloads are read one by one, so it may pass protobuf's 2 GiB."""
+    message = copy_of(outline.message)
+    for holder in outline.holders:
+        for field in holder.payloads:
+            copied(message, holder).load(field)
+    return message

@@ -1,0 +1,70 @@
+"""Scrub a checkpoint. The CRC trailer goes too: it is a fingerprint of the weights."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tensorferry import dtypes
+from tensorferry.blob import Blob, Memory, join
+from tensorferry.formats.base import Output
+from tensorferry.formats.mindspore import entries
+from tensorferry.formats.mindspore.ckpt import MARK_PREFIX, CkptContents, Item, described
+from tensorferry.formats.mindspore.entries import Part
+from tensorferry.formats.mindspore.outlines import copied, copy_of
+from tensorferry.formats.mindspore.payloads import ONE_BYTE
+from tensorferry.formats.mindspore.scrub.stand_ins import LOADS_WRONGLY, stand_in
+from tensorferry.formats.scrubbing import Tally, check_unknown_fields
+from tensorferry.options import ScrubOptions
+from tensorferry.proto.tables import text
+from tensorferry.proto.walker import Holder
+from tensorferry.tensor import Tensor
+
+
+def scrub_ckpt(contents: CkptContents, name: str, options: ScrubOptions) -> Output:
+    tally = Tally()
+    checkpoint = _without_data(contents)
+    check_unknown_fields(checkpoint, options, tally)
+    if options.fill == "mindspore":  # the one byte is its own mark
+        if checkpoint.model_type and contents.details["crc"]:
+            checkpoint.ClearField("model_type")
+        elif checkpoint.model_type:
+            tally.keep("free text that read_proto leaves", "model_type")
+        written = Memory(checkpoint.SerializeToString())
+        return Output({name: written}, [*tally.warnings(), LOADS_WRONGLY], tally.details())
+    parts: list[Blob | bytes] = [
+        entry
+        for index, item in enumerate(contents.items)
+        for entry in _entries(item, str(index), options)
+    ]
+    parts.append(entries.model_type(MARK_PREFIX + options.fill))
+    return Output({name: join(parts)}, tally.warnings(), tally.details())
+
+
+def _without_data(contents: CkptContents) -> Any:
+    """The message as `read_proto` leaves it."""
+    checkpoint = copy_of(contents.outline.message)
+    for holder in contents.outline.holders:
+        copied(checkpoint, holder).message.tensor_content = ONE_BYTE
+    return checkpoint
+
+
+def _entries(item: Item, label: str, options: ScrubOptions) -> Iterator[Blob]:
+    first = item.entries[0][0]
+    tag = text(first.path[0].parent.value[first.path[0].position].tag)
+    if not item.is_map:
+        yield from entries.tensor_entries(tag, _part(item.tensors[0], first, label, options))
+        return
+    for row, holders in enumerate(item.entries):  # releases differ in what these entries mean
+        parts = [
+            _part(described(tag, holder), holder, f"{label} {row} {index}", options)
+            for index, holder in enumerate(holders)
+        ]
+        yield entries.map_entry(tag, parts)
+
+
+def _part(tensor: Tensor, holder: Holder, label: str, options: ScrubOptions) -> Part:
+    content = stand_in(tensor, label, options)
+    if tensor.element_type == dtypes.STRING and options.fill != "empty":
+        content = Memory(entries.string_content(""))
+    # With no content, the old spelling of a scalar would read as an empty vector.
+    dims = holder.message.dims if content else tensor.shape
+    return Part(dims, text(holder.message.tensor_type), content or Memory(b""))

@@ -1,0 +1,44 @@
+"""Take the values out of the names in which old releases printed them."""
+
+import re
+from collections.abc import Iterable
+
+from tensorferry.formats.mindspore.names import without_value
+from tensorferry.formats.mindspore.scrub.survey import REFERENCE, Survey, read, write
+from tensorferry.proto.tables import text
+
+_PRINTS_VALUE = re.compile(r"\[ValueNode\]|ValueNode_?\d*\(|Tensor\(|value ?=")
+
+
+def rename(survey: Survey) -> dict[str, str]:
+    """Rename everywhere alike, keeping distinct names distinct. Return the new names by the old."""
+    sites = [(site, [text(each) for each in read(site)]) for site in survey.names]
+    present = dict.fromkeys(name.removeprefix(REFERENCE) for _, held in sites for name in held)
+    printing = (
+        name
+        for name in present
+        if "(" in name and (name in survey.constant_names or _PRINTS_VALUE.search(name))
+    )
+    new = _distinct(printing, set(present))
+    if new:
+        both = new | {REFERENCE + old: REFERENCE + name for old, name in new.items()}
+        for site, held in sites:
+            if not both.keys().isdisjoint(held):
+                write(site, [_encodable(both.get(name, name)) for name in held])
+    return new
+
+
+def _distinct(names: Iterable[str], taken: set[str]) -> dict[str, str]:
+    new: dict[str, str] = {}
+    for old in names:
+        name = without_value(old)
+        while not name or name in taken:
+            name += f"_{len(new)}"
+        taken.add(name)
+        new[old] = name
+    return new
+
+
+def _encodable(name: str) -> str:
+    """The protobuf library reads a name that is not UTF-8, but does not accept one."""
+    return name.encode(errors="backslashreplace").decode()
