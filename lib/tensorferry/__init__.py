@@ -14,7 +14,7 @@ from tensorferry.errors import (
 )
 
 if TYPE_CHECKING:
-    from tensorferry.api import open_model
+    from tensorferry.api import open_model, open_store
     from tensorferry.model import Model
     from tensorferry.tensor import Quantization, Tensor
 
@@ -30,7 +30,11 @@ __all__ = [
     "Tensor",
     "TensorferryError",
     "UsageError",
+    "glow",
+    "mindspore",
+    "mlnet",
     "open_model",
+    "open_store",
 ]
 
 # Imported on first use, so that the command line starts without NumPy.
@@ -39,10 +43,13 @@ _MODULES = {
     "Quantization": "tensor",
     "Tensor": "tensor",
     "open_model": "api",
+    "open_store": "api",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("glow", "mindspore", "mlnet"):
+        return import_module(f"{__name__}.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,10 +1,13 @@
 """Open one model, or a store of them, for reading."""
 
+from collections.abc import Mapping
+
 from tensorferry import formats
 from tensorferry.errors import DamagedError, UsageError
 from tensorferry.model import Model
 from tensorferry.source import Source
 from tensorferry.storage import Location, Options, connect
+from tensorferry.store.root import Store
 
 
 def open_model(
@@ -26,3 +29,8 @@ def open_model(
     if model.damage:
         raise DamagedError(f"{source.storage.url}/{model.name}: {model.damage}")
     return model
+
+
+def open_store(location: Location, *, storage_options: Options = None) -> Mapping[str, Model]:
+    """Return the current revision of every model in a store, by name."""
+    return Store.open(connect(location, storage_options))

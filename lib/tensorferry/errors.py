@@ -41,6 +41,10 @@ class MissingError(StorageError):
     """The file does not exist."""
 
 
+class DeniedError(StorageError):
+    """The storage refused the request."""
+
+
 class OutsideError(StorageError):
     """The name, or a link on its way, leads out of the root that the user named."""
 

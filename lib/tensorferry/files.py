@@ -20,6 +20,9 @@ class FileInfo:
     mtime_ns: int | None = None
     mode: int | None = None
 
+    def renamed(self, name: str) -> "FileInfo":
+        return FileInfo(name, self.size, self.version, self.mtime_ns, self.mode)
+
 
 class File(Blob):
     """One version of one file. A tensor whose bytes are all spans of files is carved."""
@@ -29,29 +32,29 @@ class File(Blob):
         self.name = info.name
         self.size = info.size
         self.digest: str | None = None  # known once the file has been fetched
-        self._origin = self._content = content
+        self._origin = self.content = content
 
     def fetch(self) -> None:
         """Read the file once, and serve every later read from memory."""
         if self.digest is None:
             data = self._origin.whole()
-            self._content = Memory(data)
+            self.content = Memory(data)
             self.digest = blake3(data).hexdigest()
 
     def read(self, offset: int, length: int) -> bytes:
-        return self._content.read(offset, length)
+        return self.content.read(offset, length)
 
     def read_many(self, ranges: Sequence[Range]) -> list[bytes]:
-        return self._content.read_many(ranges)
+        return self.content.read_many(ranges)
 
     def peek(self, offset: int) -> bytes:
-        return self._content.peek(offset)
+        return self.content.peek(offset)
 
     def cuts(self, offset: int, length: int) -> Iterator[Span]:
-        return self._content.cuts(offset, length)
+        return self.content.cuts(offset, length)
 
     def stream(self) -> Iterator[bytes]:
-        return self._content.stream()
+        return self.content.stream()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Fetched bytes stay behind: only a file's address travels between workers.

@@ -16,9 +16,10 @@ class Source:
     only: str | None = None  # set when the user named one file
 
     @classmethod
-    def at(cls, root: Storage) -> "Source":
+    def at(cls, root: Storage, *, listed: bool = True) -> "Source":
+        """Without `listed`, the caller has the names, so a web server need not know the root."""
         kind = root.kind()
-        if kind is None:
+        if kind is None and (listed or not root.remote):
             raise UsageError(f"{root.url}: no such file, folder or prefix")
         return cls(*root.parent()) if kind == "file" else cls(root)
 

@@ -26,6 +26,10 @@ def known_formats() -> tuple[Format, ...]:
     return (*added, *own)
 
 
+def has_model_suffix(name: str) -> bool:
+    return any(name.lower().endswith(each.suffixes) for each in known_formats())
+
+
 def recognise(probe: Probe) -> Format | None:
     """The format of the content; else the one whose suffix promises more than the file holds."""
     formats = known_formats()
@@ -50,7 +54,7 @@ def locate(file: File, files: Files, declared: str | None = None) -> Model:
             limits.enforce(len(contents.tensors), limits.MAX_TENSORS, "tensors")
     except DamagedError as error:
         contents = Contents(damage=[str(error)])
-    except (TensorferryError, MemoryError):
+    except (TensorferryError, MemoryError, ImportError):  # none is the file's fault
         raise
     except Exception as error:
         # A reader's own fault must not keep a file's bytes out of the store.

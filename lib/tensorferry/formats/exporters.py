@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 
 from tensorferry.formats.base import Output
 from tensorferry.model import Model
-from tensorferry.options import ExportOptions
+from tensorferry.options import ExportOptions, Target
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Exporter:
         return output
 
 
-EXPORTERS = {
+EXPORTERS: dict[Target, Exporter] = {
     "onnx": Exporter(".onnx", "onnx.export:write_onnx"),
     "onnx-text": Exporter(".onnxtxt", "onnx.export:write_text"),
     "onnx-zip": Exporter(".zip", "glow.export:write_zip"),

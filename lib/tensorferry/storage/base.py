@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tensorferry.blob import PEEK_BYTES, Blob, Range
-from tensorferry.errors import OutsideError
+from tensorferry.blob import PEEK_BYTES, Blob, Memory, Range
+from tensorferry.errors import MissingError, OutsideError
 from tensorferry.files import File, FileInfo
 from tensorferry.limits import KIB, MIB
 
@@ -19,6 +19,7 @@ class Unlisted:
     name: str
     reason: str
     holds_bytes: bool = True  # false for a pipe, say: nothing is lost by leaving it
+    folder: bool = False  # so it may hide any name below it
 
 
 def check_name(name: str) -> str:
@@ -47,6 +48,13 @@ class Storage(ABC):
         """Return a file whose every read is pinned to one version: the given, or the present."""
         info = self.stat(file) if isinstance(file, str) else file
         return File(info, _Pinned(self, info))
+
+    def has(self, name: str) -> bool:
+        try:
+            self.stat(name)
+        except (MissingError, OutsideError):
+            return False
+        return True
 
     @abstractmethod
     def kind(self) -> str | None:
@@ -90,6 +98,17 @@ class Storage(ABC):
         If this fails, whatever was there is still there. Without `overwrite`, anything at that
         name raises `ExistsError`.
         """
+
+    def save(self, name: str, data: bytes) -> None:
+        """Write a file that is ours to replace."""
+        self.write(File(FileInfo(name, len(data)), Memory(data)), overwrite=True)
+
+    @abstractmethod
+    def remove(self, names: Sequence[str]) -> None:
+        """Delete exactly these files. One that is gone already is no error."""
+
+    def make_root(self) -> None:  # noqa: B027
+        """Create the root folder, on storage that has folders."""
 
 
 class _Pinned(Blob):

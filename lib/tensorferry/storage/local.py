@@ -14,11 +14,13 @@ from typing import BinaryIO
 from tensorferry.blob import Range
 from tensorferry.errors import (
     ChangedError,
+    DeniedError,
     ExistsError,
     MissingError,
     OutsideError,
     RunError,
     StorageError,
+    UsageError,
 )
 from tensorferry.files import File, FileInfo
 from tensorferry.storage.base import Storage, Unlisted, check_name
@@ -27,7 +29,7 @@ from tensorferry.threads import overlap
 TEMPORARY_PREFIX = ".tensorferry-tmp-"
 
 _DISK_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS}
-_ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG}
+_ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG}
 _PERMISSIONS = 0o777  # no setuid or setgid, since owners are not restored
 
 
@@ -73,7 +75,9 @@ class LocalStorage(Storage):
                     names = sorted(entry.name for entry in found if entry.name.startswith(start))
             except StorageError as error:
                 if path != top:
-                    yield Unlisted(lead.rstrip("/"), f"the folder cannot be listed: {error}")
+                    yield Unlisted(
+                        lead.rstrip("/"), f"the folder cannot be listed: {error}", folder=True
+                    )
                 elif not isinstance(error, MissingError):
                     raise
                 continue
@@ -96,7 +100,7 @@ class LocalStorage(Storage):
                 if not os.path.exists(real):
                     return Unlisted(name, f"it is a broken link to {os.readlink(path)}")
                 if not self._follow_links and not self._holds(real):
-                    return Unlisted(name, _leaves(path))
+                    return Unlisted(name, _leaves(path), folder=os.path.isdir(real))
                 status = os.stat(path)
         except OSError as error:
             return Unlisted(name, str(error.strerror))
@@ -183,6 +187,26 @@ class LocalStorage(Storage):
             (temporary.rename if overwrite else temporary.link)(path)
         self._sync(_folders_above([file.name]))
 
+    def remove(self, names: Sequence[str]) -> None:
+        for name in names:
+            path = self._path(name)
+            if not self._holds(os.path.dirname(path)):
+                raise OutsideError(f"{name}: a link on its way leaves {self.url}")
+            with suppress(MissingError), _translated(path):
+                os.unlink(path)
+        folders = _folders_above(names)
+        with suppress(MissingError):  # so that a record is gone for good before its data goes
+            self._sync({name.rpartition("/")[0] for name in names[:1]})
+        for folder in sorted(folders - {""}, reverse=True):
+            with suppress(OSError):
+                os.rmdir(self._path(folder))
+
+    def make_root(self) -> None:
+        if self.kind() == "file":
+            raise UsageError(f"{self.url} is a file, where a folder is needed")
+        with _translated(self.url):
+            os.makedirs(self.url, exist_ok=True)
+
 
 class _Temporary:
     """A file beside its destination, gone unless it is renamed or linked."""
@@ -244,6 +268,8 @@ def _translated(path: str) -> Iterator[None]:
         message = f"{path}: {error.strerror or error}"
         if error.errno in _DISK_FAULTS:
             raise RunError(message) from None
+        if isinstance(error, PermissionError):
+            raise DeniedError(message) from None
         raise (MissingError if error.errno in _ABSENT else StorageError)(message) from None
 
 

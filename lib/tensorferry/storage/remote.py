@@ -18,9 +18,10 @@ from typing import Any, TypeVar
 
 import fsspec
 
-from tensorferry.blob import Memory, Range
+from tensorferry.blob import Range
 from tensorferry.errors import (
     ChangedError,
+    DeniedError,
     ExistsError,
     MissingError,
     RunError,
@@ -108,7 +109,7 @@ class RemoteStorage(Storage):
             return ExistsError
         if isinstance(error, ConnectionRefusedError):
             return RunError
-        return StorageError if isinstance(error, PermissionError) else TransientError
+        return DeniedError if isinstance(error, PermissionError) else TransientError
 
     def kind(self) -> str | None:
         try:
@@ -133,7 +134,7 @@ class RemoteStorage(Storage):
                 found = self._call(folder, partial(self._fs.ls, self._path(folder), detail=True))
             except StorageError as error:
                 if folder != top:
-                    yield Unlisted(folder, f"the folder cannot be listed: {error}")
+                    yield Unlisted(folder, f"the folder cannot be listed: {error}", folder=True)
                 elif not isinstance(error, MissingError):
                     raise
                 continue
@@ -192,10 +193,20 @@ class RemoteStorage(Storage):
         overlap(lambda name: self._put(name, objects[name]), list(objects))
 
     def _put(self, name: str, data: bytes) -> None:
-        self.write(File(FileInfo(name, len(data)), Memory(data)), overwrite=True)
+        self.save(name, data)
 
     def write(self, file: File, *, overwrite: bool) -> None:
         self._call(file.name, lambda: self._upload(file, overwrite))
+
+    def remove(self, names: Sequence[str]) -> None:
+        def remove_one(name: str) -> None:
+            with suppress(MissingError):
+                self._remove(name)
+
+        overlap(remove_one, names)
+
+    def _remove(self, name: str) -> None:
+        self._call(name, lambda: self._fs.rm_file(self._path(name)))  # `rm` would expand globs
 
     def _upload(self, file: File, overwrite: bool) -> None:
         path = self._path(file.name)

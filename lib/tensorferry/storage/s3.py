@@ -148,6 +148,9 @@ class S3Storage(RemoteStorage):
     def _put(self, name: str, data: bytes) -> None:
         self._request("put_object", name, Body=data)
 
+    def _remove(self, name: str) -> None:
+        self._request("delete_object", name)
+
     def write(self, file: File, *, overwrite: bool) -> None:
         condition = {} if overwrite else {"IfNoneMatch": "*"}
         if file.size <= _PART_BYTES:

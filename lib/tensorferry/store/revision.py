@@ -1,0 +1,171 @@
+"""Read a revision. Every byte that comes out has passed its digest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+from blake3 import blake3
+
+from tensorferry.blob import Blob, BlockCache, Blocks, Memory, join
+from tensorferry.errors import CorruptError, MissingError, RefusedError
+from tensorferry.files import File
+from tensorferry.model import Model
+from tensorferry.storage import Storage
+from tensorferry.store import keys
+from tensorferry.store.arrays import METADATA, Array, Chunk, digest, group_json
+from tensorferry.store.commits import Commit
+from tensorferry.store.layout import DECODED, SKELETON
+from tensorferry.store.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Stored:
+    """One object of a revision, and what it must hold. It is small, so it can go to a worker."""
+
+    storage: Storage
+    key: str
+    subject: str  # for messages
+    digest: str
+    chunk: Chunk | None = None  # none for Zarr metadata
+
+    def read(self) -> bytes:
+        try:
+            data = self.storage.get(self.key)
+            if self.chunk:
+                return self.chunk.decode(data, self.digest)
+            if digest(data) != self.digest:
+                raise CorruptError("fails its digest")
+        except MissingError:
+            raise CorruptError(f"{self.subject}: {self.key} is missing") from None
+        except CorruptError as error:
+            raise CorruptError(f"{self.subject}: {self.key} {error}") from None
+        return data
+
+
+class Revision:
+    """A stored model. Like a source, it is a set of files that can be read by range."""
+
+    def __init__(self, storage: Storage, commit: Commit) -> None:
+        self.commit = commit
+        self.storage = storage
+        self._cache = BlockCache()
+        try:
+            self.manifest = Manifest.decode(storage.get(commit.name))
+            # Case is ignored, since a disk that ignores it lists a folder under its first name.
+            named = keys.model_key(self.manifest.model).lower(), self.manifest.revision
+            if named != (commit.key.lower(), commit.revision):
+                raise CorruptError("its manifest is that of another revision")
+            self._splice_map = self.manifest.splice_map()
+        except (CorruptError, RefusedError) as error:
+            raise type(error)(f"{commit.name}: {error}") from None
+        self.name = self.manifest.model
+
+    @cached_property
+    def _arrays(self) -> list[Blob]:
+        return [self._array(array) for array in self.manifest.arrays]
+
+    def _array(self, array: Array) -> Blob:
+        if array.inline is not None:
+            return Memory(array.inline)
+        chunks = self.chunks(array)
+        sizes = [each.chunk.length for each in chunks if each.chunk]
+        return Blocks(sizes, partial(_read_chunk, chunks), self._cache, self.storage.remote)
+
+    @cached_property
+    def _subjects(self) -> dict[str, str]:
+        arrays = self.manifest.arrays
+        subjects = {
+            arrays[position].key: f"{self.name}: tensor {entry.key!r}"
+            for entry in self.manifest.entries
+            for position, _, _ in entry.parts or ()
+        }
+        return subjects | {key: f"{self.name}: {key}" for key in (SKELETON, DECODED)}
+
+    def chunks(self, array: Array) -> list[Stored]:
+        subject = self._subjects[array.key]
+        return [
+            Stored(self.storage, f"{self.commit.group}/{chunk.key}", subject, expected, chunk)
+            for chunk, expected in zip(array.layout(), array.chunks, strict=True)
+        ]
+
+    def metadata(self) -> Iterator[Stored]:
+        """The Zarr metadata, which only stock readers need."""
+        group = self.commit.group
+        arrays = [array for array in self.manifest.arrays if array.metadata]
+        for array in arrays:
+            key = f"{group}/{array.key}/{METADATA}"
+            yield Stored(self.storage, key, self._subjects[array.key], array.metadata or "")
+        if arrays:
+            yield Stored(self.storage, f"{group}/{METADATA}", self.name, digest(group_json()))
+
+    @cached_property
+    def files(self) -> dict[str, File]:
+        return {
+            info.name: File(info, join(self._arrays[at].slice(*span) for at, *span in tiles))
+            for info, tiles in zip(self.manifest.files, self._splice_map, strict=True)
+        }
+
+    def open(self, name: str) -> File:
+        if name not in self.files:
+            raise MissingError(f"{self.name} was stored without {name}")
+        return self.files[name]
+
+    def model(self) -> Model:
+        manifest = self.manifest
+        files = list(self.files.values())
+        tensors = {}
+        for entry in manifest.entries:
+            payload = None
+            if entry.parts is not None:
+                payload = join(self._arrays[at].slice(*span) for at, *span in entry.parts)
+            elif entry.ranges is not None:  # past the file, so that a tensor pickles without it
+                spans = [files[at].content.slice(*span) for at, *span in entry.ranges]
+                payload = join(spans)
+            tensors[entry.key] = replace(entry.tensor, payload=payload)
+        facts = manifest.details, manifest.damage, manifest.absent
+        return Model(self.name, manifest.format, self.files, tensors, *facts)
+
+    def has_same(self, name: str, other: Revision) -> bool:
+        """Whether another revision has the same copy of a file."""
+        mine, theirs = (
+            each.manifest.digests[list(each.files).index(name)] for each in (self, other)
+        )
+        return mine == theirs if mine and theirs else self.holds(name, other.open(name))
+
+    def holds(self, name: str, other: Blob) -> bool:
+        """Whether `other` has the bytes of one of the files, by digests where they tell."""
+        position = list(self.files).index(name)
+        if other.size != self.manifest.files[position].size:
+            return False
+        if whole := self.manifest.digests[position]:
+            hasher = blake3()
+            for piece in other.stream():
+                hasher.update(piece)
+            return hasher.hexdigest() == whole
+        files: list[Blob] = list(self.files.values())
+        files[position] = other
+        return all(
+            _matches(array, array_from(array, files))
+            for array in self.manifest.arrays
+            if any(file == position for file, _, _ in array.ranges)
+        )
+
+
+def array_from(array: Array, files: Sequence[Blob]) -> Blob:
+    """What a carved array would hold if these were the model's files."""
+    return join(files[position].slice(*span) for position, *span in array.ranges)
+
+
+def _matches(array: Array, content: Blob) -> bool:
+    if array.inline is not None:
+        return content.whole() == array.inline
+    return all(
+        digest(content.read(chunk.offset, chunk.length)) == expected
+        for chunk, expected in zip(array.layout(), array.chunks, strict=True)
+    )
+
+
+def _read_chunk(chunks: Sequence[Stored], index: int) -> bytes:
+    return chunks[index].read()
