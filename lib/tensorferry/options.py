@@ -6,6 +6,18 @@ from typing import Literal
 from tensorferry.errors import UsageError
 
 Fill = Literal["empty", "zeros", "random", "mindspore"]
+Target = Literal[
+    "onnx-zip",
+    "onnx",
+    "onnx-text",
+    "safetensors",
+    "npz",
+    "mindspore-ckpt",
+    "glow-bin",
+    "glow-text",
+    "glow-blob",
+    "mlnet",
+]
 
 
 @dataclass(frozen=True)
@@ -22,8 +34,6 @@ class ExportOptions:
     layout: Literal["NCHW", "NHWC"] = "NCHW"  # of the tensors that become input blobs
 
     def __post_init__(self) -> None:
-        if self.layout not in ("NCHW", "NHWC"):
-            raise UsageError(f"the layout is NCHW or NHWC, not {self.layout!r}")
         folder = self.zip_folder
         if folder is not None and (folder in ("", ".", "..") or "/" in folder or "\\" in folder):
             raise UsageError(f"the zip's folder must be one name, with no slash, not {folder!r}")

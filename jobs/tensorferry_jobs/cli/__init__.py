@@ -1,0 +1,64 @@
+"""The command line. Nothing heavy is imported until a command runs."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import NoReturn
+
+import click
+
+from tensorferry.errors import RunError, StorageError, TensorferryError, UsageError
+from tensorferry_jobs.cli.commands import tensorferry
+from tensorferry_jobs.terminal import printable
+
+BAD_MODELS, WRONG_USAGE, UNFINISHED = 1, 2, 3
+_SIGNALLED = 128
+
+
+class _Stopped(BaseException):
+    pass
+
+
+def execute(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line, and return its exit code."""
+    try:
+        return int(tensorferry.main(arguments, "tensorferry", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return WRONG_USAGE
+    except TensorferryError as error:
+        unfinished = isinstance(error, RunError | StorageError)
+        _say(f"error: {error}")
+        if isinstance(error, RunError):
+            _say("What was finished is kept. Run the same command again to go on.")
+        if isinstance(error, UsageError):
+            return WRONG_USAGE
+        return UNFINISHED if unfinished else BAD_MODELS
+
+
+def main() -> NoReturn:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    # Dask would log each worker's death at length; the report says what came of it.
+    logging.getLogger("distributed").disabled = True
+    try:
+        code = execute()
+    except _Stopped as stopped:
+        _say("Stopped. What was finished is kept. Run the same command again to go on.")
+        code = _SIGNALLED + stopped.args[0]
+    if code >= UNFINISHED:  # threads may be deep in a task that nobody waits for any more
+        sys.stdout.flush()
+        os._exit(code)
+    sys.exit(code)
+
+
+def _stop(number: int, _: FrameType | None) -> None:
+    signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once
+    raise _Stopped(number)
+
+
+def _say(message: str) -> None:
+    click.echo("\n".join(map(printable, message.split("\n"))), err=True)

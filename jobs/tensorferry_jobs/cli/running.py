@@ -1,0 +1,116 @@
+"""Run jobs for the command line: one cluster, one report, and a summary of each."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import Any
+
+import click
+
+import tensorferry_jobs
+from tensorferry.errors import RunError, UsageError
+from tensorferry_jobs.engine.cluster import Cluster
+from tensorferry_jobs.report import BAD, STATUSES, Recorder, Result
+from tensorferry_jobs.terminal import counted, printable, size_text
+
+Step = tuple[str, dict[str, Any]]  # a job's name and its arguments
+
+_LINES_SHOWN = {"faults": 50, "warnings": 10}  # of each job; the report has the rest
+_CLUSTER_OPTIONS = ("workers", "processes", "scheduler", "worker_wait")
+_REPORT_OPTIONS = ("report", "html", "quiet")
+
+
+def run_job(name: str, arguments: dict[str, Any]) -> int:
+    settings = {key: arguments.pop(key) for key in (*_CLUSTER_OPTIONS, *_REPORT_OPTIONS)}
+    return _run_steps([(name, arguments)], settings)
+
+
+def run_job_file(arguments: dict[str, Any]) -> int:
+    from tensorferry_jobs.jobfile import load
+
+    job = load(arguments.pop("job_file"))
+    if arguments.pop("dry_run"):
+        for _, step in job.steps:
+            step["dry_run"] = True
+    given = {key: value for key, value in arguments.items() if value is not None}
+    given["quiet"] = given["quiet"] or job.settings.get("quiet")
+    return _run_steps(job.steps, job.settings | given, job.launch)
+
+
+def _run_steps(
+    steps: Sequence[Step], settings: dict[str, Any], launch: Callable[[], Any] | None = None
+) -> int:
+    quiet = bool(settings.get("quiet"))
+    chosen: dict[str, Any] = {"processes": "auto"}
+    chosen |= {key: settings[key] for key in _CLUSTER_OPTIONS if settings.get(key) is not None}
+    dashboard = sys.stderr.isatty() and not quiet
+    cluster = Cluster(**chosen, launch=launch, dashboard=dashboard)
+    report = _Printer(settings.get("report"), settings.get("html"), quiet)
+    with closing(cluster), closing(report):
+        for number, (name, arguments) in enumerate(steps, start=1):
+            job = getattr(tensorferry_jobs, name)
+            try:
+                job(**{"quiet": quiet} | arguments, client=cluster, report=report)
+            except UsageError as error:
+                if number == 1:
+                    raise
+                if not arguments.get("dry_run"):  # the earlier steps did work, so not exit code 2
+                    raise RunError(f"step {number} ({name}): {error}") from None
+                click.echo(printable(f"{name}: cannot be planned before the steps above: {error}"))
+            except BaseException:
+                report.summarise(name, finished=False)
+                raise
+            else:
+                report.summarise(name, finished=True)
+    return 0 if report.ok else 1
+
+
+class _Printer(Recorder):
+    """Prints what went wrong as it happens, and each job's totals at its end."""
+
+    def __init__(self, location: str | None, html: str | None, quiet: bool) -> None:
+        super().__init__(location, html)
+        self._quiet = quiet
+        self._totals: Counter[str] = Counter()
+        self._started = time.monotonic()
+
+    def add(self, result: Result) -> None:
+        super().add(result)
+        totals = self._totals
+        totals["pending" if result.pending else result.status] += 1
+        totals["models"] += 1
+        totals["files"] += len(result.files)
+        totals["bytes"] += result.bytes
+        totals["written"] += result.written_bytes
+        totals["pending bytes"] += result.bytes if result.pending else 0
+        lines = [("warning", warning) for warning in result.warnings if not self._quiet]
+        if result.status in BAD:
+            lines.append((result.status, result.error or ""))
+        for label, text in lines:
+            kind = "warnings" if label == "warning" else "faults"
+            totals[kind] += 1
+            if totals[kind] <= _LINES_SHOWN[kind]:
+                cause = text.removeprefix(f"{result.model}: ")
+                click.echo(printable(f"{label}: {result.model}: {cause}"))
+
+    def summarise(self, job: str, *, finished: bool) -> None:
+        totals, self._totals = self._totals, Counter()
+        now = time.monotonic()
+        seconds, self._started = now - self._started, now
+        if (self._quiet and not totals["faults"]) or not (finished or totals):
+            return
+        if hidden := sum(max(0, totals[kind] - shown) for kind, shown in _LINES_SHOWN.items()):
+            click.echo(f"... and {hidden:,} more, which --report lists")
+        counts = [f"{totals[status]:,} {status}" for status in STATUSES if totals[status]]
+        if totals["pending"]:
+            counts.append(f"{totals['pending']:,} to do ({size_text(totals['pending bytes'])})")
+        written = f", {size_text(totals['written'])} written" if totals["written"] else ""
+        click.echo(
+            f"{job}{'' if finished else ' (unfinished)'}: {', '.join(counts) or 'no models found'}"
+            f" | {counted(totals['files'], 'file')}, {size_text(totals['bytes'])}{written}"
+            f" | {seconds:.1f} s"
+        )

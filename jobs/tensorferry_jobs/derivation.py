@@ -1,0 +1,192 @@
+"""What `export` and `scrub` share: read each model of a source or a store, and write another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tensorferry import formats
+from tensorferry.errors import DamagedError, RefusedError, SkippedError
+from tensorferry.files import File, FileInfo
+from tensorferry.formats.base import Output
+from tensorferry.model import PLAIN, Model
+from tensorferry.source import Source
+from tensorferry.storage import Storage
+from tensorferry.store import keys
+from tensorferry.store.commits import Commit, fingerprint
+from tensorferry.store.root import Store, is_store
+from tensorferry.store.writer import Origin
+from tensorferry_jobs.engine.tasks import Task, guarded
+from tensorferry_jobs.listing import SourceVisit, Unclaimed, describe, for_file, selected_commits
+from tensorferry_jobs.report import Report, Result
+from tensorferry_jobs.runs import Run
+from tensorferry_jobs.selection import TypeRules
+from tensorferry_jobs.targets import FileTarget, Slot, StoreTarget
+
+_NO_MODEL = "it is a plain file, not a model"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What one of the two jobs does to a model."""
+
+    options: dict[str, Any]  # those that shape the result
+    stem: Callable[[str], str]  # the part of a model's name that its output keeps
+    suffix: str
+    make: Callable[[Model, str], Output]
+    reads_weights: bool  # if so, their checksums are checked first
+
+
+@dataclass(frozen=True, slots=True)
+class _Input:
+    info: FileInfo  # for a stored model, the version is its revision
+    declared: str | None
+    commit: Commit | None = None
+
+
+def derive(
+    run: Run,
+    recipe: Recipe,
+    root: Storage,
+    destination: Storage,
+    types: Mapping[str, str] | None,
+    overwrite: bool,
+) -> Report:
+    rules = TypeRules(types)
+    run.keep_apart(root, destination)
+    source = Source.at(root, listed=run.selection.names is None)
+    origin = Origin(run.job, source.storage.url, recipe.options)
+    target: FileTarget | StoreTarget
+    current: Mapping[str, Commit] = {}
+    if destination.url.lower().endswith(".zarr") or is_store(destination):
+        store = Store.create(destination, dry_run=run.dry_run)
+        target, current = StoreTarget(store, origin, overwrite, run.dry_run), store.current()
+        run.start(root, destination, history=store)
+    else:
+        target = FileTarget(destination, origin, overwrite, run.dry_run)
+        if not run.dry_run:
+            destination.make_root()
+        run.start(root, destination)
+    derivation = _Derivation(source.storage, target, recipe)
+
+    def tasks(inputs: Iterable[_Input]) -> Iterator[Task]:
+        for group in _by_stem(inputs, recipe.stem):
+            path = recipe.stem(group[0].info.name) + recipe.suffix
+            call = partial(derivation.run, group, path, current.get(keys.model_key(path)))
+            infos = [each.info for each in group]
+            yield Task(call, [*map(for_file, infos)], sum(info.size for info in infos))
+
+    if source.only is None and is_store(root):
+        return run.record(_from_store(run, Store(root), rules, tasks))
+    results = SourceVisit(run, source).results(
+        lambda files: tasks(_Input(info, rules.of(info.name)) for info in files), _skip_plain
+    )
+    return run.record(results)
+
+
+def _skip_plain(info: FileInfo) -> Result:
+    result = for_file(info).end("skipped", _NO_MODEL)
+    result.format = PLAIN
+    return result
+
+
+def _from_store(
+    run: Run, store: Store, rules: TypeRules, tasks: Callable[[Iterable[_Input]], Iterator[Task]]
+) -> Iterator[Result]:
+    faults: list[Result] = []
+    inputs = []
+    for name, commit in selected_commits(run, store, store.current().values(), faults):
+        info, declared = FileInfo(name, commit.size, commit.revision), rules.of(name)
+        if commit.format == PLAIN and declared is None:
+            yield _skip_plain(info)
+        else:
+            inputs.append(_Input(info, declared, commit))
+    yield from faults
+    inputs.sort(key=lambda each: each.info.name)
+    for outcome in run.engine.run(tasks(inputs)):
+        yield _skip_plain(outcome.info) if isinstance(outcome, Unclaimed) else outcome
+
+
+def _by_stem(inputs: Iterable[_Input], stem: Callable[[str], str]) -> Iterator[list[_Input]]:
+    """Group the files whose outputs would have one path, while the listing still goes on.
+
+    Every listing gives a folder's files in order, so the names that start with a stem are adjacent.
+    """
+    groups: dict[str, list[_Input]] = {}
+    for each in inputs:
+        name = each.info.name
+        for passed in [start for start in groups if not name.startswith(start)]:
+            yield groups.pop(passed)
+        groups.setdefault(stem(name), []).append(each)
+    yield from groups.values()
+
+
+@dataclass(frozen=True)
+class _Derivation:
+    """What runs on the workers."""
+
+    source: Storage
+    target: FileTarget | StoreTarget
+    recipe: Recipe
+
+    def run(self, group: list[_Input], path: str, current: Commit | None, *results: Result) -> Any:
+        outcomes: list[Result | Unclaimed] = list(results)
+        writers: list[tuple[Result, Slot, Output | None]] = []
+        for position, (each, result) in enumerate(zip(group, results, strict=True)):
+            with guarded(result):
+                if prepared := self._prepare(each, path, current, result):
+                    writers.append((result, *prepared))
+                else:
+                    outcomes[position] = Unclaimed(each.info)
+        for result, slot, output in writers:
+            with guarded(result):
+                if len(writers) > 1:
+                    names = " and ".join(other.model for other, _, _ in writers)
+                    raise RefusedError(f"{names} would write one path, {path}; pass --keep-suffix")
+                if output is None:
+                    result.end("unchanged")
+                    continue
+                self.target.write(slot, output, result)
+                result.outputs = list(output.files)
+                result.warnings, result.details = output.warnings, output.details
+        return outcomes
+
+    def _prepare(
+        self, each: _Input, path: str, current: Commit | None, result: Result
+    ) -> tuple[Slot, Output | None] | None:
+        """Describe a model's output, or give none if it is there. A plain file gives nothing."""
+
+        def slot_for(data_files: Iterable[File]) -> Slot:
+            versions = [each.info.version, *(file.info.version for file in data_files)]
+            state = fingerprint(each.info.name, versions, self.recipe.options, each.declared)
+            return Slot(each.info.name, path, state, current)
+
+        # A model with no data files is known to be unchanged without being opened.
+        if self.target.recall(slot := slot_for(()), result):
+            return slot, None
+        model = self._locate(each)
+        if model.format == PLAIN:
+            return None
+        describe(result, model)
+        _, *data_files = model.files.values()
+        if data_files and self.target.recall(slot := slot_for(data_files), result):
+            return slot, None
+        model = formats.checked(model, tensors=self.recipe.reads_weights)
+        assert model.contents
+        if model.damage:
+            raise DamagedError(model.damage)
+        if model.contents.locked:
+            raise RefusedError(model.contents.locked)
+        output = self.recipe.make(model, path)
+        if not output.files:
+            raise SkippedError("it has no tensors")
+        return slot, output
+
+    def _locate(self, each: _Input) -> Model:
+        if each.commit is None:
+            return formats.locate(self.source.open(each.info), self.source, each.declared)
+        revision = Store(self.source).revision(each.commit)
+        declared = each.declared or revision.manifest.origin["options"].get("type")
+        return formats.locate(revision.open(revision.name), revision, declared)

@@ -1,0 +1,170 @@
+"""Find or start the Dask cluster. Nothing starts until there is a task for it."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any, Literal
+
+import tensorferry
+from tensorferry.errors import RunError, TensorferryError, UsageError
+from tensorferry.storage import Storage, redact
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+logger = logging.getLogger("tensorferry")
+
+WORKER_WAIT_SECONDS = 600
+LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+
+_CLOSE_SECONDS = 5
+_EMBEDDED_SETTINGS = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.disk": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+}
+
+
+class Cluster:
+    def __init__(
+        self,
+        *,
+        workers: int | None = None,
+        processes: bool | Literal["auto"] = False,
+        scheduler: str | None = None,
+        client: Client | None = None,
+        launch: Callable[[], Any] | None = None,
+        worker_wait: float = WORKER_WAIT_SECONDS,
+        dashboard: bool = False,
+    ) -> None:
+        """With none of `scheduler`, `client` and `launch` (which makes a cluster), run embedded."""
+        outside = [each for each in (scheduler, client, launch) if each is not None]
+        if len(outside) > 1:
+            raise UsageError("name one cluster: a scheduler, a client or a job queue")
+        if workers is not None and workers < 1:
+            raise UsageError(f"{workers} workers can do nothing; ask for at least 1")
+        self.embedded = not outside
+        self.worker_wait = worker_wait
+        self._workers, self._processes, self._dashboard = workers, processes, dashboard
+        self._scheduler, self._client, self._launch = scheduler, client, launch
+        self._owned = ExitStack()
+
+    def close(self) -> None:
+        with suppress(Exception):  # the work is over, and what was stored is safe
+            self._owned.close()
+
+    def connect(self, *, long_run: bool, waits: bool) -> Client:
+        """`waits` says that tasks wait for storage, so that more threads than cores pay off."""
+        if self._client is None:
+            from distributed import Client
+
+            try:
+                address = self._scheduler or self._start(long_run, waits)
+                self._client = Client(address, set_as_default=False)
+            except (OSError, RuntimeError, ValueError) as error:
+                where = self._scheduler or "the cluster"
+                raise RunError(redact(f"cannot connect to {where}: {error}")) from None
+            self._owned.callback(self._client.close, _CLOSE_SECONDS)
+        return self._client
+
+    def _start(self, long_run: bool, waits: bool) -> Any:
+        if self._launch:
+            cluster = self._launch()
+            self._owned.callback(cluster.close)
+            return cluster
+
+        import dask.config
+        from dask.system import CPU_COUNT
+        from distributed import LocalCluster
+
+        workers = self._workers or CPU_COUNT
+        processes = long_run and workers > 1 if self._processes == "auto" else self._processes
+        threads = 2 if waits else 1
+        self._owned.enter_context(dask.config.set(_EMBEDDED_SETTINGS))
+        try:
+            cluster = LocalCluster(
+                n_workers=workers if processes else 1,
+                threads_per_worker=threads if processes else threads * workers,
+                processes=processes,
+                memory_limit=0,  # tasks bound their own memory, and there is nothing to spill
+                silence_logs=logging.CRITICAL,
+                # The engine itself finds out which task killed a worker.
+                scheduler_kwargs={"allowed_failures": 0, "dashboard": self._dashboard},
+                **LOOPBACK,
+            )
+        except RuntimeError as error:
+            hint = "; a script that uses them needs `if __name__ == '__main__':`"
+            raise RunError(f"worker processes did not start ({error}){hint}") from None
+        self._owned.callback(cluster.close, _CLOSE_SECONDS)
+        return cluster
+
+    def dashboard(self) -> str | None:
+        """The address of Dask's dashboard, if the scheduler serves one."""
+        from importlib.util import find_spec
+
+        served = not self.embedded or (self._dashboard and find_spec("bokeh"))
+        return str(self._client.dashboard_link) if self._client and served else None
+
+    def threads(self) -> int:
+        """How many tasks can run at once. Waits for a first worker, but not for ever."""
+        assert self._client
+        deadline = time.monotonic() + self.worker_wait
+        while True:
+            try:
+                count = sum(self._client.nthreads().values())
+            except Exception as error:
+                raise RunError(redact(f"the scheduler is gone: {error}")) from None
+            if count:
+                return int(count)
+            if time.monotonic() > deadline:
+                raise RunError(f"the cluster has had no workers for {self.worker_wait:g} seconds")
+            time.sleep(0.1)
+
+    def check_workers(self, roots: Sequence[Storage]) -> None:
+        """Make sure that outside workers run this release, and see the roots as the driver does."""
+        if self.embedded:
+            return
+        assert self._client
+        expected = [root.kind() for root in roots]
+        try:
+            faults = self._client.run(_fault, tensorferry.__version__, roots, expected)
+        except Exception as error:
+            hint = f"install tensorferry {tensorferry.__version__} on every worker"
+            raise RunError(redact(f"a worker cannot run tasks ({error!r}); {hint}")) from None
+        for address, fault in faults.items():
+            if fault:
+                raise RunError(f"worker {address} {fault}")
+
+
+def launch_job_queue(kind: str, jobs: int, options: dict[str, Any]) -> Any:
+    """Start a cluster whose workers are jobs of a batch system."""
+    try:
+        import dask_jobqueue
+    except ImportError:
+        hint = "install it with: pip install 'tensorferry[jobqueue]'"
+        raise UsageError(f"a job queue needs dask-jobqueue; {hint}") from None
+    classes = {name.lower(): each for name, each in vars(dask_jobqueue).items()}
+    # Left alone, the dashboard would listen on every interface.
+    scheduler = {"dashboard_address": LOOPBACK["dashboard_address"]}
+    options = options | {"scheduler_options": scheduler | options.get("scheduler_options", {})}
+    try:
+        cluster = classes[f"{kind}cluster"](**options)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"[cluster.jobqueue] options: {error}") from None
+    cluster.scale(jobs=jobs)
+    return cluster
+
+
+def _fault(version: str, roots: Sequence[Storage], expected: Sequence[str | None]) -> str | None:
+    if version != tensorferry.__version__:
+        return f"has tensorferry {tensorferry.__version__}, and the driver has {version}"
+    for root, kind in zip(roots, expected, strict=True):
+        try:
+            if kind and root.kind() != kind:
+                return f"does not see {root.url}; workers need the same mounts and buckets"
+        except TensorferryError as error:
+            return f"cannot reach {error}"
+    return None

@@ -1,0 +1,258 @@
+"""The one loop over futures: a bounded window of batches, fed from a plan as it unfolds."""
+
+from __future__ import annotations
+
+import queue
+import time
+import uuid
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from tensorferry.errors import RunError, StorageError
+from tensorferry.limits import GIB, MIB
+from tensorferry.storage import Storage, redact
+from tensorferry_jobs.engine.cluster import Cluster
+from tensorferry_jobs.engine.tasks import Batch, Failure, Finished, Part, Split, Task
+from tensorferry_jobs.progress import Progress
+from tensorferry_jobs.report import Result
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+_LOOKAHEAD = 50_000  # tasks planned and not yet submitted
+_PLAN_STEP = 256
+_BATCHES_PER_THREAD = 2
+# A Dask task costs some 8 ms, so a batch should be up to about a second of work.
+_BATCH_BYTES = 32 * MIB
+_BATCH_TASKS = 256
+# From here on, worker processes repay their start-up.
+_LONG_RUN_TASKS = 4000
+_LONG_RUN_BYTES = 32 * GIB
+_FIRST_LOOK_SECONDS = 2.0
+_RECOUNT_SECONDS = 2.0
+_FAILURES_BEFORE_DOUBT = 32
+_DEATHS_ALONE = 2  # so that one unlucky kill blames nobody
+
+
+@dataclass(eq=False)
+class _Gathering:
+    """A split whose parts are under way."""
+
+    split: Split
+    values: dict[int, Any] = field(default_factory=dict)
+    failed: bool = False
+
+
+@dataclass(eq=False)
+class _Item:
+    task: Task
+    part_of: tuple[_Gathering, int] | None = None
+    deaths: int = 0  # of workers that had it
+
+    @property
+    def abandoned(self) -> bool:
+        return self.part_of is not None and self.part_of[0].failed
+
+
+class Engine:
+    def __init__(
+        self, job: str, cluster: Cluster, roots: Sequence[Storage], progress: Progress
+    ) -> None:
+        self._job, self._cluster, self._roots, self._progress = job, cluster, roots, progress
+        self._waits = any(root.remote or root.fsync for root in roots)
+        self._client: Client | None = None
+        self._threads = 0
+        self._counted = 0.0  # when the threads were
+        self._waiting: deque[_Item] = deque()
+        self._suspects: deque[_Item] = deque()  # to be run with nothing else
+        self._running: dict[Future[Finished], list[_Item]] = {}
+        self._ended: queue.SimpleQueue[Future[Finished]] = queue.SimpleQueue()
+        self._failures = 0  # in a row
+
+    def run(self, plan: Iterable[Any]) -> Iterator[Any]:
+        """Run a plan's tasks and yield what they give. All else in the plan is passed through."""
+        steps = iter(plan)
+        planning = True
+        began = time.monotonic()
+        try:
+            while planning or self._waiting or self._suspects or self._running:
+                if planning and len(self._waiting) < _LOOKAHEAD:
+                    planning = yield from self._plan(steps)
+                hungry = planning and len(self._waiting) < _LOOKAHEAD
+                if self._client is None:
+                    early = time.monotonic() - began < _FIRST_LOOK_SECONDS
+                    if not self._waiting or (hungry and early and not self._is_long()):
+                        continue
+                    self._connect()
+                self._submit()
+                yield from self._collect(block=not hungry)
+        finally:
+            for future in self._running:
+                with suppress(Exception):
+                    future.release()
+
+    def _plan(self, steps: Iterator[Any]) -> Any:
+        count = 0
+        for step in islice(steps, _PLAN_STEP):
+            count += 1
+            if isinstance(step, Task):
+                self._waiting.append(_Item(step))
+                self._progress.expect(step.size)
+            else:
+                yield step
+        return count == _PLAN_STEP
+
+    def _is_long(self) -> bool:
+        size = sum(item.task.size for item in self._waiting)
+        return len(self._waiting) >= _LONG_RUN_TASKS or size >= _LONG_RUN_BYTES
+
+    def _connect(self) -> None:
+        self._client = self._cluster.connect(long_run=self._is_long(), waits=self._waits)
+        self._progress.announce(self._cluster.dashboard())
+        self._count_threads()
+        self._cluster.check_workers(self._roots)
+        # The biggest go first, so that none of them is left to run alone at the end.
+        big = [item for item in self._waiting if item.task.size > _BATCH_BYTES]
+        small = [item for item in self._waiting if item.task.size <= _BATCH_BYTES]
+        self._waiting = deque(sorted(big, key=lambda item: -item.task.size) + small)
+
+    def _count_threads(self) -> None:
+        if time.monotonic() - self._counted > _RECOUNT_SECONDS or not self._threads:
+            self._threads = self._cluster.threads()
+            self._counted = time.monotonic()
+
+    def _submit(self) -> None:
+        assert self._client
+        window = self._threads * _BATCHES_PER_THREAD
+        while len(self._running) < window and (items := self._next_batch(window)):
+            batch = Batch([item.task for item in items], self._waits)
+            key = f"{self._job}-{uuid.uuid4().hex}"
+            # What has begun is finished first, so that few revisions are open at a time.
+            urgent = int(items[0].part_of is not None)
+            try:
+                future = self._client.submit(batch, key=key, pure=False, priority=urgent)
+            except Exception as error:
+                raise RunError(redact(f"the scheduler takes no more tasks: {error}")) from None
+            self._running[future] = items
+            future.add_done_callback(self._ended.put)
+
+    def _next_batch(self, window: int) -> list[_Item]:
+        if any(items[0].deaths > 1 for items in self._running.values()):
+            return []
+        items: list[_Item] = []
+        room = _BATCH_BYTES
+        count = min(_BATCH_TASKS, -(-len(self._waiting) // window))
+        while self._waiting and len(items) < count:
+            item = self._waiting[0]
+            if items and (item.task.size > room or item.deaths or items[0].deaths):
+                break
+            self._waiting.popleft()
+            if item.abandoned:
+                self._progress.advance(item.task.size)
+            else:
+                items.append(item)
+                room -= item.task.size
+        if not items and self._suspects and not self._running:
+            return [self._suspects.popleft()]
+        return items
+
+    def _collect(self, *, block: bool) -> Iterator[Any]:
+        block = block and bool(self._running)
+        with suppress(queue.Empty):
+            while True:
+                future = self._ended.get(block, _RECOUNT_SECONDS)
+                block = False
+                if future in self._running:
+                    yield from self._absorb(future, self._running.pop(future))
+        self._progress.tick()
+        if self._running or self._waiting:
+            self._count_threads()
+
+    def _absorb(self, future: Future[Finished], items: list[_Item]) -> Iterator[Any]:
+        from distributed import KilledWorker
+
+        try:
+            finished = future.result()
+        except KilledWorker:
+            for item in items:
+                yield from self._suspect(item)
+            return
+        except Exception as error:
+            raise RunError(redact(f"the cluster lost a task: {error!r}")) from None
+        finally:
+            future.release()
+        for item, outcome in zip(items, finished.outcomes, strict=True):
+            if outcome is not None:
+                yield from self._settle(item, outcome)
+        if finished.fatal:
+            raise RunError(finished.fatal)
+
+    def _suspect(self, item: _Item) -> Iterator[Any]:
+        """Dask blames every task of a dead worker. So retry each singly, and then all alone."""
+        item.deaths += 1
+        if item.deaths == 1:
+            self._waiting.appendleft(item)
+        elif item.deaths < 2 + _DEATHS_ALONE:
+            self._suspects.append(item)
+        else:
+            cause = "it kills its worker every time, as when memory runs out"
+            results = [result.end("failed", cause) for result in item.task.results]
+            yield from self._settle(item, Failure(results))
+
+    def _settle(self, item: _Item, outcome: Any) -> Iterator[Any]:
+        self._progress.advance(item.task.size)
+        if item.abandoned:
+            return
+        if isinstance(outcome, Failure):
+            if item.part_of:
+                item.part_of[0].failed = True
+            outcome = outcome.results
+        elif item.part_of:
+            self._gather(*item.part_of, outcome[0])
+            return
+        if isinstance(outcome, Split):
+            self._progress.advance(-sum(part.size for part in outcome.parts))
+            gathering = _Gathering(outcome)
+            for index, part in reversed(list(enumerate(outcome.parts))):
+                task = Task(partial(_run_part, part), [copy(outcome.result)], part.size)
+                self._waiting.appendleft(_Item(task, (gathering, index)))
+            return
+        for each in outcome:
+            yield each
+            if isinstance(each, Result):
+                self._watch(each)
+
+    def _gather(self, gathering: _Gathering, index: int, value: Any) -> None:
+        split, values = gathering.split, gathering.values
+        values[index] = value
+        if len(values) == len(split.parts):
+            ordered = [values[position] for position in range(len(values))]
+            self._waiting.appendleft(
+                _Item(Task(partial(_finish, split.finish, ordered), [split.result]))
+            )
+
+    def _watch(self, result: Result) -> None:
+        """When model after model fails, see whether the storage itself is still there."""
+        self._failures = self._failures + 1 if result.status == "failed" else 0
+        if self._failures and self._failures % _FAILURES_BEFORE_DOUBT == 0:
+            try:
+                for root in self._roots:
+                    root.kind()
+            except StorageError as error:
+                raise RunError(
+                    f"stopped after {self._failures} failures in a row: {error}"
+                ) from None
+
+
+def _run_part(part: Part, _: Result) -> list[Any]:
+    return [part.call()]
+
+
+def _finish(finish: Any, values: list[Any], result: Result) -> Any:
+    return finish(result, values)

@@ -1,0 +1,125 @@
+"""Tasks, and how a worker runs a batch of them."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import tensorferry
+from tensorferry.errors import (
+    DamagedError,
+    RunError,
+    SkippedError,
+    TensorferryError,
+    UsageError,
+)
+from tensorferry.storage import redact
+from tensorferry.threads import overlap
+from tensorferry_jobs.report import Result
+
+logger = logging.getLogger("tensorferry")
+
+
+@dataclass(eq=False)
+class Task:
+    """Work on one model, or on a few that depend on each other. It is safe to run twice.
+
+    `call` gets the results to fill in. It returns a `Split`, or a list of results and of any
+    notes that its job wants. If it raises, every result ends with that error.
+    """
+
+    call: Callable[..., Any]
+    results: Sequence[Result]
+    size: int = 0  # roughly, the bytes that it reads
+
+
+@dataclass(eq=False)
+class Part:
+    call: Callable[[], Any]
+    size: int
+
+
+@dataclass(eq=False)
+class Split:
+    """A big model's work, for many workers. `finish` gets the result and what the parts gave."""
+
+    result: Result
+    parts: Sequence[Part]
+    finish: Callable[[Result, list[Any]], Any]
+
+
+@dataclass(eq=False)
+class Failure:
+    """What a task gives in place of its outcome, if it raised."""
+
+    results: Sequence[Result]
+
+
+def now_or_split(
+    result: Result, parts: Sequence[Part], finish: Callable[[Result, list[Any]], Any]
+) -> Any:
+    if len(parts) > 1:
+        return Split(result, parts, finish)
+    return finish(result, [part.call() for part in parts])
+
+
+@contextmanager
+def guarded(*results: Result) -> Iterator[None]:
+    """End the results with whatever is raised, unless no other model could succeed either."""
+    try:
+        yield
+    except (RunError, UsageError):
+        raise
+    except Exception as error:
+        cause = str(error)
+        if not isinstance(error, TensorferryError):
+            logger.debug("a task failed", exc_info=True)
+            cause = redact(f"unexpected {type(error).__name__}: {error}")
+        for result in results:
+            if isinstance(error, SkippedError):
+                result.end("skipped", cause)
+            else:
+                result.end("damaged" if isinstance(error, DamagedError) else "failed", cause)
+
+
+@dataclass(eq=False)
+class Finished:
+    outcomes: list[Any] = field(default_factory=list)  # one for each task; None if it never ended
+    fatal: str | None = None
+
+
+class Batch:
+    """One Dask task. It is no dataclass or list, so that Dask does not look inside it."""
+
+    def __init__(self, tasks: Sequence[Task], overlapped: bool) -> None:
+        self._tasks = tasks
+        self._overlapped = overlapped
+        self._version = tensorferry.__version__
+
+    def __repr__(self) -> str:
+        return f"<batch of {len(self._tasks)}>"  # the tasks can hold credentials
+
+    def __call__(self) -> Finished:
+        finished = Finished()
+        if self._version != tensorferry.__version__:
+            finished.fatal = (
+                f"a worker has tensorferry {tensorferry.__version__}, not {self._version}"
+            )
+
+        def attempt(task: Task) -> Any:
+            if finished.fatal:
+                return None
+            try:
+                with guarded(*task.results):
+                    return task.call(*task.results)
+            except (RunError, UsageError) as error:
+                finished.fatal = str(error)
+                return None
+            return Failure(task.results)
+
+        tasks = self._tasks
+        finished.outcomes = overlap(attempt, tasks) if self._overlapped else [*map(attempt, tasks)]
+        return finished

@@ -1,0 +1,115 @@
+"""What every job has around its own work: a selection, a cluster, an engine and a report."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, TypedDict
+
+from tensorferry.errors import RunError, StorageError, TensorferryError, UsageError
+from tensorferry.storage import Location, Storage, connect
+from tensorferry.store.root import RUNS, Store
+from tensorferry_jobs.engine.cluster import WORKER_WAIT_SECONDS, Cluster
+from tensorferry_jobs.engine.loop import Engine
+from tensorferry_jobs.progress import progress_for
+from tensorferry_jobs.report import Recorder, Report, Result
+from tensorferry_jobs.selection import Selection
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+class Shared(TypedDict, total=False):
+    """The options that every job takes. docs/python.md says what they mean."""
+
+    include: str | Sequence[str]
+    exclude: str | Sequence[str]
+    files_from: Location | None
+    dry_run: bool
+    workers: int | None
+    processes: bool
+    scheduler: str | None
+    worker_wait: float
+    client: Client | Cluster | None  # steps that share a cluster pass ours
+    report: Location | Recorder | None  # and likewise for their report
+    html: Location | None
+    quiet: bool
+
+
+class Run:
+    """One job's run. Leaving it closes what it opened, and saves the report however it ended."""
+
+    engine: Engine
+
+    def __init__(self, job: str, shared: Shared) -> None:
+        if unknown := sorted(set(shared) - set(Shared.__annotations__)):
+            raise TypeError(f"{job}() got an unexpected keyword argument {unknown[0]!r}")
+        self.job = job
+        self.dry_run = shared.get("dry_run", False)
+        self.selection = Selection(
+            shared.get("include", ()), shared.get("exclude", ()), shared.get("files_from")
+        )
+        self._quiet = shared.get("quiet", True)
+        self._exits = ExitStack()
+        report, client = shared.get("report"), shared.get("client")
+        if not isinstance(report, Recorder):
+            report = Recorder(report, shared.get("html"))
+            self._exits.callback(report.close)
+        if not isinstance(client, Cluster):
+            client = Cluster(
+                workers=shared.get("workers"),
+                processes=shared.get("processes", False),
+                scheduler=shared.get("scheduler"),
+                client=client,
+                worker_wait=shared.get("worker_wait", WORKER_WAIT_SECONDS),
+            )
+            self._exits.callback(client.close)
+        self._report, self._cluster = report, client
+
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        try:
+            self._exits.close()
+        except TensorferryError as late:
+            error = error or late
+            if error is late and not isinstance(late, StorageError):
+                raise
+        if isinstance(error, StorageError):  # outside any one model, so it stops the run
+            raise RunError(str(error)) from None
+
+    def keep_apart(self, source: Storage, *written: Storage | Location | None) -> None:
+        """Refuse to write anything, the report included, inside what is read."""
+        for each in (*written, *self._report.destinations):
+            other = each if each is None or isinstance(each, Storage) else connect(each)
+            if other and source.overlaps(other):
+                raise UsageError(f"{other.url} overlaps {source.url}, which is never written to")
+
+    def start(self, *roots: Storage, history: Store | None = None) -> None:
+        """Begin the work. A store that the job writes to keeps a copy of the report."""
+        self._report.begin()
+        self._progress = progress_for(self.job, quiet=self._quiet)
+        self._exits.callback(self._progress.close)
+        self.engine = Engine(self.job, self._cluster, roots, self._progress)
+        if history is not None and not self.dry_run:
+            began = datetime.now(UTC)
+            name = f"{RUNS}{began:%Y%m%dT%H%M%SZ}-{self.job}-{secrets.token_hex(4)}.jsonl"
+            self._exits.callback(self._save_history, history, name, self._report.position)
+
+    def _save_history(self, store: Store, name: str, start: int) -> None:
+        if self._report.position > start:
+            # Every revision stands without it, so its loss must not fail the run.
+            with suppress(TensorferryError):
+                self._report.save(store.storage, name, start)
+
+    def record(self, results: Iterable[Result]) -> Report:
+        for result in results:
+            result.job = self.job
+            result.files = result.files or [result.model]
+            self._report.add(result)
+            self._progress.files += len(result.files)
+        self.selection.check_matched()
+        return self._report

@@ -1,0 +1,116 @@
+"""Which models a run is about."""
+
+from __future__ import annotations
+
+import fnmatch
+import json
+import re
+from collections.abc import Mapping, Sequence
+
+from tensorferry.errors import StorageError, UsageError
+from tensorferry.storage import Location, connect
+from tensorferry.store.commits import fingerprint
+from tensorferry_jobs.report import BAD
+
+
+class Globs:
+    """Shell patterns over a whole name, where `*` also crosses folders.
+
+    A pattern that matches a folder matches all in it, and a name always matches itself.
+    """
+
+    def __init__(self, patterns: str | Sequence[str]) -> None:
+        self.patterns = [patterns] if isinstance(patterns, str) else list(patterns)
+        forms: list[str] = []
+        for pattern in self.patterns:
+            pattern = pattern.removeprefix("./").rstrip("/")
+            literal = re.sub(r"[*?[]", r"[\g<0>]", pattern)
+            flat = pattern.removeprefix("**/").replace("/**/", "/")  # `**` may match no folder
+            forms += [end for form in {pattern, literal, flat} for end in (form, f"{form}/*")]
+        self._regex = re.compile("|".join(map(fnmatch.translate, forms)) or "(?!)")
+
+    def __contains__(self, name: str) -> bool:
+        return self._regex.match(name) is not None
+
+
+class Selection:
+    def __init__(
+        self,
+        include: str | Sequence[str] = (),
+        exclude: str | Sequence[str] = (),
+        files_from: Location | None = None,
+    ) -> None:
+        self._include, self._exclude = Globs(include), Globs(exclude)
+        self.names = None if files_from is None else _read_names(files_from)
+        self._slice = 0, 1
+        self._included = False
+
+    def take_slice(self, text: str) -> None:
+        """Keep the K-th of N slices. A model's slice depends on its name alone."""
+        match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
+        if not match or not 1 <= int(match[1]) <= int(match[2]):
+            raise UsageError(f"slice {text!r} is not K/N, with K from 1 to N")
+        self._slice = int(match[1]) - 1, int(match[2])
+
+    @property
+    def everything(self) -> bool:
+        filtered = self._include.patterns or self._exclude.patterns
+        return not filtered and self.names is None and self._slice[1] == 1
+
+    def passes(self, name: str) -> bool:
+        """Whether the filters and the slice let a name through."""
+        if self._include.patterns and name not in self._include:
+            return False
+        self._included = True
+        index, count = self._slice
+        in_slice = count == 1 or int(fingerprint(name), 16) % count == index
+        return in_slice and name not in self._exclude
+
+    def enters(self, folder: str) -> bool:
+        """Whether a folder could hold a selected name."""
+        starts = [re.split(r"[*?[]", each.removeprefix("./"))[0] for each in self._include.patterns]
+        inside = f"{folder}/"
+        reached = not starts or any(inside.startswith(s) or s.startswith(inside) for s in starts)
+        return reached and folder not in self._exclude and inside not in self._exclude
+
+    def __contains__(self, name: str) -> bool:
+        return (self.names is None or name in self.names) and self.passes(name)
+
+    def check_matched(self) -> None:
+        """A mistyped pattern must not pass for a success."""
+        if self._include.patterns and not self._included and self.names is None:
+            patterns = " or ".join(map(repr, self._include.patterns))
+            raise UsageError(f"no name matches {patterns}; a pattern is matched from the root")
+
+
+def _read_names(location: Location) -> set[str]:
+    """The lines of a list, or the models that are damaged or failed in a report."""
+    root = connect(location, follow_links=True)
+    folder, name = root.parent()
+    try:
+        text = folder.get(name).decode("utf-8-sig")
+    except StorageError as error:
+        raise UsageError(f"cannot read the list of names: {error}") from None
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{root.url}: save the list of names as UTF-8 ({error})") from None
+    lines = [line for line in re.split(r"\r\n?|\n", text) if line.strip()]
+    if not lines or not lines[0].lstrip().startswith('{"'):
+        return {line.removeprefix("./").rstrip("/") for line in lines}
+    try:
+        return {row["model"] for row in map(json.loads, lines) if row["status"] in BAD}
+    except (ValueError, LookupError, TypeError) as error:
+        raise UsageError(f"{root.url} starts like a report, but is not one: {error!r}") from None
+
+
+class TypeRules:
+    """What the user says that untyped tensor files hold. The first matching rule counts."""
+
+    def __init__(self, rules: Mapping[str, str] | None) -> None:
+        self._rules = [(Globs(glob), declared) for glob, declared in (rules or {}).items()]
+        for _, declared in self._rules:
+            from tensorferry.formats.glow import check_declared
+
+            check_declared(declared)
+
+    def of(self, name: str) -> str | None:
+        return next((declared for globs, declared in self._rules if name in globs), None)

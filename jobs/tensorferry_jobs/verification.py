@@ -1,0 +1,166 @@
+"""`verify`: check a store's current revisions, and optionally compare them with their source."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Unpack
+
+from tensorferry.errors import CorruptError, MissingError, RefusedError, UsageError
+from tensorferry.files import File, FileInfo
+from tensorferry.source import Source
+from tensorferry.storage import Location, Options, Storage, connect
+from tensorferry.store import keys
+from tensorferry.store.commits import Commit, fingerprint
+from tensorferry.store.root import Current, Store
+from tensorferry_jobs.checking import check_parts
+from tensorferry_jobs.deletable import Deletable
+from tensorferry_jobs.engine.tasks import Task, now_or_split
+from tensorferry_jobs.listing import (
+    SourceVisit,
+    Unclaimed,
+    for_commit,
+    for_file,
+    selected_commits,
+)
+from tensorferry_jobs.migration import checked_prefix
+from tensorferry_jobs.report import Report, Result
+from tensorferry_jobs.runs import Run, Shared
+
+
+def verify(
+    store: Location,
+    *,
+    source: Location | None = None,
+    prefix: str | None = None,
+    slice: str | None = None,
+    deletable: Location | None = None,
+    follow_links: bool = False,
+    store_options: Options = None,
+    source_options: Options = None,
+    **shared: Unpack[Shared],
+) -> Report:
+    """Read every current revision back and check its digests. The store is not written to.
+
+    With `source`, also compare each file there with the store's bytes, and fail those that the
+    store lacks. `deletable` then receives the originals that are safe to delete. `slice`, as
+    "K/N", takes the K-th of N parts of the models.
+    """
+    with Run("verify", shared) as run:
+        if slice is not None:
+            run.selection.take_slice(slice)
+        if source is None and (deletable is not None or prefix is not None):
+            raise UsageError("--deletable and --prefix need --source")
+        root = connect(store, store_options)
+        stored = Store.open(root)
+        if source is None:
+            run.start(root)
+            verification = _Verification(stored, None, "", run.dry_run)
+            return run.record(_alone(run, verification, iter(stored.current().values())))
+        originals = connect(source, source_options, follow_links=follow_links)
+        run.keep_apart(originals, root, deletable)
+        files = Source.at(originals, listed=run.selection.names is None)
+        current = stored.current()
+        if prefix is None:
+            prefix = _prefix_of(stored, current, files.storage)
+        lead = f"{checked_prefix(prefix)}/" if prefix else ""
+        run.start(root, originals)
+        verification = _Verification(stored, files.storage, lead, run.dry_run)
+        return run.record(_with_source(run, verification, files, current, deletable))
+
+
+def _prefix_of(store: Store, current: Current, source: Storage) -> str:
+    """The prefix with which this source was migrated."""
+    wanted = fingerprint(source.url)
+    for commit in current.values():
+        if commit.source == wanted:
+            with suppress(CorruptError, RefusedError):
+                return str(store.revision(commit).manifest.origin["prefix"])
+    return ""
+
+
+def _alone(run: Run, verification: _Verification, commits: Iterator[Commit]) -> Iterator[Result]:
+    faults: list[Result] = []
+    selected = selected_commits(run, verification.store, commits, faults)
+    yield from run.engine.run(verification.task(*each, compare=False) for each in selected)
+    yield from faults
+
+
+def _with_source(
+    run: Run,
+    verification: _Verification,
+    source: Source,
+    current: Current,
+    deletable: Location | None,
+) -> Iterator[Result]:
+    visit = SourceVisit(run, source)
+    safe = Deletable(None if run.dry_run else deletable, source)
+    seen: set[str] = set()
+
+    def plan(files: Iterator[FileInfo]) -> Iterator[Task | Result | Unclaimed]:
+        for info in files:
+            key = keys.model_key(verification.lead + info.name)
+            if key in current:
+                seen.add(key)
+                yield verification.task(info.name, current[key], compare=True)
+            else:
+                yield Unclaimed(info)
+
+    def not_stored(info: FileInfo) -> Result:
+        return for_file(info).end("failed", "it is not in the store; run migrate")
+
+    for result in visit.results(plan, not_stored):
+        safe.note(result)
+        yield result
+    if source.only is None and run.selection.names is None:
+        for result in _alone(run, verification, (current[k] for k in current if k not in seen)):
+            result.warnings.append("it is not in this source, so only its digests were checked")
+            yield result
+    safe.write(visit, whole_source=run.selection.everything and source.only is None)
+
+
+@dataclass(frozen=True)
+class _Verification:
+    """What runs on the workers."""
+
+    store: Store
+    source: Storage | None
+    lead: str
+    dry_run: bool
+
+    def task(self, name: str, commit: Commit, *, compare: bool) -> Task | Result:
+        result = for_commit(name, commit)
+        if self.dry_run and not commit.has_data_files:
+            return result.postpone()
+        return Task(partial(self._run, commit, compare), [result], commit.size)
+
+    def _run(self, commit: Commit, compare: bool, result: Result) -> Any:
+        revision = self.store.revision(commit)
+        lead = len(self.lead) if compare else 0
+        result.files = [name[lead:] for name in revision.files]
+        if self.dry_run:
+            return [result.postpone()]
+        if revision.manifest.damage:
+            result.warnings.append(f"the original was damaged: {revision.manifest.damage}")
+        originals: dict[str, File] = {}
+        if compare and self.source:
+            for name in revision.files:
+                try:
+                    originals[name] = self.source.open(name[lead:])
+                except MissingError:
+                    result.warnings.append(f"{name[lead:]} is no longer in the source")
+            for name in revision.manifest.absent:
+                if self.source.has(name[lead:]):
+                    raise RefusedError(f"it was stored without {name[lead:]}; run migrate again")
+        compared = [file.info for file in originals.values()]
+        return now_or_split(result, check_parts(revision, originals), partial(self._end, compared))
+
+    def _end(self, compared: list[FileInfo], result: Result, _: list[None]) -> list[Result]:
+        if compared and self.source:
+            for info in compared:  # a big model's first parts were read a while ago
+                if self.source.stat(info.name).version != info.version:
+                    raise RefusedError(f"{info.name} changed while it was compared; run again")
+            result.details["compared"] = [info.name for info in compared]
+        return [result]
