@@ -1,0 +1,81 @@
+"""Read the custom-op dialect, in which every node has all its attributes and result types."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+
+from tensorferry import dtypes
+from tensorferry.errors import RefusedError
+from tensorferry.formats.glow.dialects.lowering import check_counts, lower
+from tensorferry.formats.glow.dialects.node import Declared, Node, attributes_of
+from tensorferry.formats.glow.dialects.operands import Element
+from tensorferry.formats.glow.dialects.refusals import blame, require
+from tensorferry.formats.glow.dialects.registry import IGNORED, RULES, Role, Rule
+from tensorferry.formats.glow.dialects.translation import Translation, in_order, subject_of, why_not
+from tensorferry.formats.glow.kinds import KINDS, kind_named
+from tensorferry.formats.onnx.document import Document
+
+_PREFIX = "Glow_"
+
+
+@dataclass
+class _Step:
+    subject: str
+    name: str
+    rule: Rule
+    attributes: dict[str, Any]
+    inputs: list[str]  # those that the rule uses
+    outputs: list[str]
+
+
+def translate_custom(translation: Translation) -> Document:
+    steps = [step for proto in translation.source.node if (step := _step(proto))]
+    translation.start(translation.source.initializer)
+    for step in in_order(steps):
+        with translation.at(step.subject, step.name):
+            node = Node(translation.graph, step.attributes, [], translation.assume)
+            node.results = [_declared(node, at) for at in range(step.rule.results)]
+            results = lower(step.rule, node, [translation.operand(each) for each in step.inputs])
+            for name, result in zip(step.outputs, results, strict=False):
+                translation.define(name, result)
+    return translation.finish(translation.operand)
+
+
+def _step(proto: onnx.NodeProto) -> _Step | None:
+    kind = proto.op_type.removeprefix(_PREFIX)
+    if kind in IGNORED:
+        return None
+    subject = subject_of(proto, kind)
+    with blame(subject):
+        require(
+            not proto.domain and (proto.op_type.startswith(_PREFIX) or kind == "Identity"),
+            "it is not a node of the custom-op dialect",
+        )
+        if kind not in RULES:
+            raise RefusedError(why_not(kind))
+        rule, attributes = RULES[kind], attributes_of(proto)
+        # Before May 2022, variadic operands were named only in attributes.
+        inputs = list(proto.input) or _listed(rule, attributes)
+        check_counts(rule, len(inputs), len(proto.output))
+    used = [name for at, name in enumerate(inputs) if rule.role(at) != Role.UNUSED]
+    return _Step(subject, proto.name, rule, attributes, used, list(proto.output))
+
+
+def _listed(rule: Rule, attributes: dict[str, Any]) -> list[str]:
+    lists = [attributes.get(name) for name in rule.lists]
+    return [str(name) for each in lists if isinstance(each, list) for name in each]
+
+
+def _declared(node: Node, result: int) -> Declared:
+    prefix = f"o{result}_"
+    if f"{prefix}elemKind" not in node.attributes:  # an Identity, or a file written by hand
+        return Declared()
+    kind = kind_named(node.word(f"{prefix}elemKind", list(KINDS)))
+    quantization = None
+    if kind.quantized and not kind.fused_bits:
+        scale, offset = node.number(f"{prefix}qScale"), node.integer(f"{prefix}qOffset")
+        quantization = kind.quantization(scale, offset)
+    shape = tuple(node.integers(f"{prefix}shape"))
+    dtypes.element_count(shape)
+    return Declared(shape, Element(kind, quantization))

@@ -1,0 +1,122 @@
+"""Object detection."""
+
+import math
+
+from tensorferry.formats.glow.dialects.graph import Value
+from tensorferry.formats.glow.dialects.layout import as_channels_first
+from tensorferry.formats.glow.dialects.node import Node
+from tensorferry.formats.glow.dialects.refusals import require
+from tensorferry.formats.glow.dialects.registry import Number, Plain, Real, Stored, rule
+
+_SUPPRESSION = ("CenterPointBox", "MaxOutputBoxesPerClass", "IouThreshold", "ScoreThreshold")
+
+
+@rule(
+    "ROIAlign",
+    limits="Rotated, and Mode max with SamplingRatio 0, which have no ONNX form",
+)
+def roi_align(node: Node, features: Real, boxes: Real, batches: Stored) -> Value:
+    require(not node.flag("Rotated"), "ONNX cannot align rotated boxes")
+    image, restore = as_channels_first(features, "NHWC")
+    require(boxes.shape[1:] in ((4,), (5,)), f"{list(boxes.shape)} is not a list of boxes")
+    if boxes.shape[1] == 5:
+        owners, boxes = boxes.take(0, axis=1), boxes.slice(1, 1, 5)
+    else:
+        owners = batches.stored.reshape(boxes.shape[0])
+    ratio = node.integer("SamplingRatio", least=0)
+    largest = node.word("Mode", ("avg", "max")) == "max"
+    require(ratio or not largest, "ONNX cannot take the maximum of a varying number of samples")
+    # ONNX's own maximum is over the corners of the samples. So each sample gets a bin of its own.
+    split = ratio if largest else 1
+    pooled = image.op(
+        "RoiAlign",
+        boxes,
+        owners.cast("int64"),
+        coordinate_transformation_mode="half_pixel"
+        if node.flag("Aligned")
+        else "output_half_pixel",
+        output_height=node.integer("OutputHeight", least=1) * split,
+        output_width=node.integer("OutputWidth", least=1) * split,
+        sampling_ratio=1 if largest else ratio,
+        spatial_scale=node.number("SpatialScale"),
+    )
+    if largest:
+        pooled = pooled.op("MaxPool", kernel_shape=[split] * 2, strides=[split] * 2)
+    return restore(pooled)
+
+
+@rule(
+    "NonMaxSuppression",
+    results=2,
+    limits="an IouThreshold outside 0 to 1",
+    plain=Plain(lost=dict.fromkeys((*_SUPPRESSION, "IsTFVersion4"))),
+)
+def non_max_suppression(node: Node, boxes: Real, scores: Real) -> tuple[Value, Value]:
+    single, overlap = node.flag("IsTFVersion4"), node.number("IouThreshold")
+    require(0 <= overlap <= 1, f"ONNX has no IouThreshold of {overlap}")
+    if single:
+        boxes, scores = boxes.reshape(1, scores.size, 4), scores.reshape(1, 1, scores.size)
+    require(
+        scores.rank == 3 and scores.size and boxes.shape == (scores.shape[0], scores.shape[2], 4),
+        f"boxes {list(boxes.shape)} do not match scores {list(scores.shape)}",
+    )
+    batches, classes, count = scores.shape
+    most = node.integer("MaxOutputBoxesPerClass", least=1)
+    shape, counts_shape = node.shape(), node.shape(result=1)
+    room = math.prod(shape) // (batches * (1 if single else 3))
+    require(room >= classes * min(most, count), f"its result {list(shape)} may be too small")
+
+    scores = scores.cast("float32")
+    selected = boxes.cast("float32").op(
+        "NonMaxSuppression",
+        scores,
+        [most],
+        overlap,
+        node.number("ScoreThreshold"),
+        center_point_box=int(node.flag("CenterPointBox")),
+    )
+    rows, found = _in_fixed_rows(selected, scores, room)
+    counts = found.expand((batches, math.prod(counts_shape) // batches))
+    return (rows.take(2, axis=2) if single else rows).reshape(*shape), counts.reshape(*counts_shape)
+
+
+def _in_fixed_rows(selected: Value, scores: Value, room: int) -> tuple[Value, Value]:
+    """Give each batch `room` rows of (batch, class, box). Also returns how many are selected."""
+    graph, batches = scores.graph, scores.shape[0]
+    owners = selected.take(0, axis=1)
+    ones = owners * 0 + 1
+    found = graph.full((batches,), 0, "int64").op("ScatterElements", owners, ones, reduction="add")
+    slots = owners * room + ones.cumsum(exclusive=1) - found.cumsum(exclusive=1).take(owners)
+    blank = graph.range(batches).along(0, 3) * [1, 0, 0]
+    rows = blank.expand((batches, room, 3)).reshape(batches * room, 3)
+    rows = rows.op("ScatterND", slots.op("Unsqueeze", [1]), selected).reshape(batches, room, 3)
+
+    # Glow fills the rest with its weakest selection, if that scores less than the very first box.
+    # Among equals it takes the first class, and there the last selection.
+    positions, found = graph.range(room), found.along(0, 2)
+    used, strengths = positions < found, scores.op("GatherND", rows)
+    weakest = used.where(strengths, math.inf).reduce("ReduceMin", [1], keep=True)
+    order = rows.take(1, axis=2) * room - positions
+    order = (used & strengths.op("Equal", weakest)).where(order, scores.shape[1] * room)
+    filler = rows.op("GatherND", order.op("ArgMin", axis=1), batch_dims=1).reshape(batches, 1, 3)
+    weaker = weakest < scores.take(0, axis=1).slice(1, 0, 1)
+    filler = weaker.along(0, 3).where(filler, blank)
+    return used.along(0, 3).where(rows, filler), found
+
+
+@rule(
+    "CollectRpnProposals",
+    lists=("RoisIn", "RoisProbsIn"),
+    plain=Plain(lost={"RpnPostNmsTopN": None}),
+)
+def collect_proposals(node: Node, *inputs: Number) -> Value:
+    levels = len(inputs) // 2
+    require(levels and len(inputs) % 2 == 0, "it needs boxes and probabilities for each level")
+    boxes = inputs[0].join(inputs[1:levels])
+    first, *others = (each.flat() for each in inputs[levels:])
+    scores, known = first.join(others), node.results[0].shape
+    count = node.choice("RpnPostNmsTopN", known[:1]) if known else node.integer("RpnPostNmsTopN", 1)
+    require(boxes.shape[:1] == scores.shape, "it needs a probability for each box")
+    require(count <= scores.size, f"it keeps {count} of only {scores.size} boxes")
+    _, best = node.graph.add("TopK", [scores, scores.like([count])], {}, results=2)
+    return boxes.take(best)
