@@ -21,6 +21,7 @@ from tensorferry.formats import tensor_export
 from tensorferry.formats.archive import Archive
 from tensorferry.formats.archive_writer import Zip
 from tensorferry.formats.base import SCRUB_MARK, Contents, Format, Output, Probe
+from tensorferry.formats.scrubbing import Tally
 from tensorferry.formats.tensor_export import Warnings, some
 from tensorferry.model import Model
 from tensorferry.options import ExportOptions, ScrubOptions
@@ -47,10 +48,12 @@ class _Contents(Contents):
     others: list[str] = field(default_factory=list)  # entries that are no arrays
 
     def scrub(self, name: str, options: ScrubOptions) -> Output:
+        if not self.tensors:
+            return super().scrub(name, options)
         arrays = {each.name + _SUFFIX: _scrubbed(each, options) for each in self.tensors}
         notes = [f"left out entries that are no arrays: {some(self.others)}"] * bool(self.others)
-        details = {"fill": tensor_export.fill_of(options), "scrubbed": len(arrays)}
-        return Output({name: Zip(arrays) if self.zipped else join(arrays.values())}, notes, details)
+        blob = Zip(arrays) if self.zipped else join(arrays.values())
+        return Output({name: blob}, notes, Tally().details())
 
 
 def _scrubbed(tensor: Tensor, options: ScrubOptions) -> Blob:

@@ -12,7 +12,8 @@ from tensorferry.blob import Blob, join
 from tensorferry.errors import DamagedError, RefusedError
 from tensorferry.formats import tensor_export
 from tensorferry.formats.base import SCRUB_MARK, Contents, Format, Output, Probe
-from tensorferry.formats.tensor_export import Exported, Warnings, some
+from tensorferry.formats.scrubbing import Tally
+from tensorferry.formats.tensor_export import Exported, Warnings
 from tensorferry.model import Model
 from tensorferry.options import ExportOptions, ScrubOptions
 from tensorferry.tensor import Quantization, Tensor
@@ -48,16 +49,16 @@ class _Contents(Contents):
     unknown: list[str] = field(default_factory=list)  # keys in tensors' entries
 
     def scrub(self, name: str, options: ScrubOptions) -> Output:
-        if self.unknown and not options.drop_unknown:
-            raise RefusedError(
-                f"its header has unknown fields, {some(self.unknown)}; --drop-unknown removes them"
-            )
+        tally = Tally()
+        for key in dict.fromkeys(self.unknown):
+            tally.unknown(f"unknown field {key!r} of its header", options)
         metadata = {SCRUB_MARK: tensor_export.fill_of(options)}
         if self.metadata.get("format") in _FRAMEWORKS:
             metadata["format"] = self.metadata["format"]
         scrubbed = [_scrubbed(tensor, options) for tensor in self.tensors]
-        details = {"fill": metadata[SCRUB_MARK], "scrubbed": len(scrubbed)}
-        return Output({name: _serialize(scrubbed, metadata)}, details=details)
+        for key in tensor_export.quantizations(scrubbed) if options.keep_quantization else ():
+            tally.keep("quantized type", key)
+        return Output({name: _serialize(scrubbed, metadata)}, tally.warnings(), tally.details())
 
 
 def _scrubbed(tensor: Tensor, options: ScrubOptions) -> Exported:

@@ -39,8 +39,6 @@ def some(names: Sequence[str]) -> str:
 
 def tensors_of(model: Model, warnings: Warnings) -> list[Exported]:
     """Every tensor of the model. One without data fails it, since leaving it out would hide it."""
-    if model.contents and model.contents.locked:
-        raise RefusedError(model.contents.locked)
     if not model.tensors:
         raise SkippedError("it has no tensors")
     exported = []
@@ -49,6 +47,8 @@ def tensors_of(model: Model, warnings: Warnings) -> list[Exported]:
             raise RefusedError(f"tensor {key!r} has no data: its model is scrubbed or weight-free")
         if tensor.name and key != tensor.name:
             warnings.add("a repeated name is written with a number", key)
+        if "sparse" in tensor.details.get("place", ""):
+            warnings.add("a sparse tensor becomes values and indices, without its dense shape", key)
         exported.append(Exported(key, tensor, tensor.payload))
     return exported
 

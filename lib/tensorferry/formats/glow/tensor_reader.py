@@ -33,6 +33,7 @@ class _File:
             header = None
         self.typed = header is not None
         self.variant = declared.variant
+        self._named_text = probe.suffix == ".txt"
         start = header.end() if header else 0
         self.body = probe.blob.slice(start, probe.blob.size - start)
         self.head = probe.head[start:]
@@ -62,6 +63,11 @@ class _File:
         printable = _PRINTABLE.fullmatch(self.head.removeprefix(_BOM))
         return bool(opens and self.head and (printable or _FIRST_VALUE.match(self.head)))
 
+    @property
+    def is_text(self) -> bool:
+        """A faulty text may by chance have the binary size. Then only its name gives it away."""
+        return self.looks_like_text and (self._named_text or not self.fits_binary)
+
     def parse_text(self) -> Blob:
         skip = len(_BOM) * self.head.startswith(_BOM)
         text = self.body.slice(skip, self.body.size - skip)
@@ -89,7 +95,7 @@ def variant_of(probe: Probe) -> Variant | None:
         return declared.variant
     with suppress(DamagedError):
         file = _File(probe)
-        return "text" if file.looks_like_text and not file.fits_binary else "bin"
+        return "text" if file.is_text else "bin"
     return "text" if _PRINTABLE.fullmatch(probe.head.removeprefix(_BOM)) else "bin"
 
 
@@ -109,15 +115,12 @@ def locate(probe: Probe) -> Contents:
     file = _File(probe)
     tensor_type = file.type
     stored: Blob = file.body
-    if file.fits_binary:
-        if file.body.size and file.looks_like_text and _parses(file):
-            raise DamagedError(
-                "it reads both as binary and as text; declare which, with 'bin' or 'text'"
-                + " before its type" * (not file.typed)
-            )
-    elif file.looks_like_text:
+    if file.fits_binary and file.looks_like_text and file.body.size and _parses(file):
+        choices = "'bin' or 'text'" if file.typed else "'bin:' or 'text:' before its type"
+        raise DamagedError(f"it reads both as binary and as text; declare which, with {choices}")
+    if file.is_text:
         stored = file.parse_text()
-    else:
+    elif not file.fits_binary:
         raise DamagedError(
             f"the type {type_string.unparse(tensor_type)} needs {tensor_type.stored_bytes:,} "
             f"bytes of data, but the file has {file.body.size:,}"

@@ -22,6 +22,8 @@ def _is_model(probe: Probe) -> bool:
 
 
 def _is_text(probe: Probe) -> bool:
+    if probe.suffix == ".onnxtxt" and not probe.blob.size:  # what a failed export of Glow's leaves
+        return True
     # Other protobuf texts open with `graph {` too, so only `ir_version` speaks for itself.
     return textproto.opens_as_text(probe.head) and (
         probe.suffix in _TEXT_SUFFIXES[:2]

@@ -1,6 +1,5 @@
 """Export any model that has a graph as an ONNX file."""
 
-from tensorferry.errors import RefusedError
 from tensorferry.formats.base import Output
 from tensorferry.formats.glow.annotations import dialect_of
 from tensorferry.formats.onnx import reader, writer
@@ -33,8 +32,6 @@ def _write(model: Model, path: str, options: ExportOptions, *, text: bool) -> Ou
 def document_of(model: Model, options: ExportOptions) -> Document:
     """The model's graph, with the metadata that the user adds."""
     assert model.contents
-    if model.contents.locked:
-        raise RefusedError(model.contents.locked)
     document = model.contents.to_onnx(options)
     metadata = document.proto.metadata_props
     for key, value in options.metadata:

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 from google.protobuf.descriptor import FieldDescriptor
-from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tensorferry.blob import Blob, BlockCache, Blocks, join
 from tensorferry.errors import RefusedError
 from tensorferry.formats.onnx.document import Document
+from tensorferry.formats.scrubbing import unknown_numbers
 from tensorferry.limits import KIB, MIB
 
 _BLOCK_BYTES = MIB
@@ -40,9 +40,9 @@ def to_text(document: Document) -> Blob:
 def _printed(
     document: Document, message: Any, indent: bytes, cache: BlockCache
 ) -> Iterator[Blob | bytes]:
-    for unknown in UnknownFieldSet(message):  # type: ignore[attr-defined]
+    if unknown := unknown_numbers(message):
         raise RefusedError(
-            f"protobuf text cannot hold the unknown field {unknown.field_number} "
+            f"protobuf text cannot hold the unknown field {unknown[0]} "
             f"of {message.DESCRIPTOR.name}; export a binary model"
         )
     for field, content in message.ListFields():

@@ -14,7 +14,8 @@ from tensorferry.formats.onnx.schema import pb
 from tensorferry.proto.splicer import Splicer
 
 _OPENING = re.compile(
-    rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*\n)*(?:ir_version\s*:|producer_name\s*:|graph\s*:?\s*[{<])"
+    rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*\n)*"
+    rb"(?:(?:ir_version|producer_name)\s*:|(?:graph|opset_import)\s*:?\s*[{<])"
 )
 _LONG_BYTES = 4 * limits.KIB
 # A string or a comment ends with its line, so what opens a line is a real field.
