@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["tests.servers"]
+
 # Set before any cloud client is imported. Tests that start a server name its own port.
 os.environ.update(
     AWS_ACCESS_KEY_ID="testing",
