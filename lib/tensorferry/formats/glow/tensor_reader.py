@@ -65,7 +65,7 @@ class _File:
 
     @property
     def is_text(self) -> bool:
-        """A faulty text may by chance have the binary size. Then only its name gives it away."""
+        """A text may have the binary size, as `float<1>` with `2, ` does. Then its name tells."""
         return self.looks_like_text and (self._named_text or not self.fits_binary)
 
     def parse_text(self) -> Blob:
@@ -115,9 +115,6 @@ def locate(probe: Probe) -> Contents:
     file = _File(probe)
     tensor_type = file.type
     stored: Blob = file.body
-    if file.fits_binary and file.looks_like_text and file.body.size and _parses(file):
-        choices = "'bin' or 'text'" if file.typed else "'bin:' or 'text:' before its type"
-        raise DamagedError(f"it reads both as binary and as text; declare which, with {choices}")
     if file.is_text:
         stored = file.parse_text()
     elif not file.fits_binary:
@@ -125,6 +122,9 @@ def locate(probe: Probe) -> Contents:
             f"the type {type_string.unparse(tensor_type)} needs {tensor_type.stored_bytes:,} "
             f"bytes of data, but the file has {file.body.size:,}"
         )
+    elif file.looks_like_text and _parses(file):
+        choices = "'bin' or 'text'" if file.typed else "'bin:' or 'text:' before its type"
+        raise DamagedError(f"it reads both as binary and as text; declare which, with {choices}")
     return Contents([_tensor(tensor_name(probe), tensor_type, stored)], {"typed": file.typed})
 
 

@@ -85,7 +85,8 @@ def test_samples_migrate_and_restore_exactly(folder, expected, tmp_path):
 
 
 def test_a_model_that_glow_reloads_gets_no_warning(folder, expected):
-    loaded = [name for name, each in expected["files"].items() if each.get("glow_reload") == "ok"]
+    records = expected["files"].items()
+    loaded = [name for name, each in records if each.get("glow_reload") == "matches"]
     assert loaded
     assert [name for name in loaded if planned(folder / name, "onnx-zip").warnings] == []
 

@@ -132,7 +132,8 @@ def test_the_caller_settles_a_file_that_could_be_either(tmp_path, data, declared
     assert (as_binary.format, as_binary.tensors["t"].read().tobytes()) == ("glow-bin", data[-4:])
 
 
-def test_a_faulty_text_of_the_binary_size_is_told_by_its_name(tmp_path):
+def test_a_text_of_the_binary_size_is_told_by_its_name(tmp_path):
+    assert glow.read_tensor(written(tmp_path / "t.txt", b"float<1>\n2, ")).read().tolist() == [2]
     data = b"float<4>\n1, 2, 3, 4, 5, "
     assert "too many values" in located(written(tmp_path / "t.TXT", data)).damage
     assert sound(written(tmp_path / "t.bin", data)).tensors["t"].read().tobytes() == data[8:]
