@@ -1,16 +1,17 @@
 """Write any model's tensors as a MindSpore checkpoint."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import groupby
 
 from tensorferry import dtypes
 from tensorferry.blob import Blob, Memory, join
-from tensorferry.errors import RefusedError, SkippedError
+from tensorferry.errors import RefusedError
 from tensorferry.formats.base import Output
 from tensorferry.formats.mindspore import entries
 from tensorferry.formats.mindspore.ckpt import MAP_PARTS, OLD_SCALAR_DIMS
 from tensorferry.formats.mindspore.element_types import CKPT_NAMES, HIFLOAT8, INT4
 from tensorferry.formats.mindspore.entries import Part
+from tensorferry.formats.tensor_export import Exported, Warnings, cannot_hold, tensors_of
 from tensorferry.model import Model
 from tensorferry.options import ExportOptions
 from tensorferry.tensor import Tensor
@@ -20,31 +21,32 @@ _UNLOADABLE = ("complex64", "complex128", "float8_e4m3fn", "float8_e5m2", HIFLOA
 
 def write_ckpt(model: Model, path: str, options: ExportOptions) -> Output:
     """Write no CRC trailer, since releases before 2.3 cannot load a file that has one."""
-    if not model.tensors:
-        raise SkippedError("it has no tensors")
+    warnings = Warnings()
     written: list[Blob] = []
-    for table, run in groupby(model.tensors.items(), lambda item: item[1].details.get("map")):
-        tensors = dict(run)
-        parts = [_part(key, tensor, model) for key, tensor in tensors.items()]
-        if table and tuple(each.details.get("part") for each in tensors.values()) == MAP_PARTS:
+    exported = tensors_of(model, warnings)
+    for table, run in groupby(exported, lambda each: each.tensor.details.get("map")):
+        group = list(run)
+        parts = [_part(each, model) for each in group]
+        if table and tuple(each.tensor.details.get("part") for each in group) == MAP_PARTS:
             written += _map_entries(table, parts)
-        else:
-            for key, part in zip(tensors, parts, strict=True):
-                written += entries.tensor_entries(key, part)
-    return Output({path: join(written)}, _warnings(model.tensors))
+            continue
+        for (key, tensor, _), part in zip(group, parts, strict=True):
+            written += entries.tensor_entries(key, part)
+            for caveat in _caveats(tensor):
+                warnings.add(caveat, key)
+    return Output({path: join(written)}, warnings.lines())
 
 
-def _part(key: str, tensor: Tensor, model: Model) -> Part:
-    if tensor.payload is None:
-        raise RefusedError(f"tensor {key!r} has no data: its model is scrubbed or weight-free")
+def _part(exported: Exported, model: Model) -> Part:
+    key, tensor, payload = exported
     if tensor.element_type not in CKPT_NAMES:
-        raise RefusedError(f"tensor {key!r}: a checkpoint cannot hold {tensor.element_type}")
+        raise cannot_hold("a checkpoint", key, tensor)
     if not _is_utf8(key):
         raise RefusedError(f"tensor {key!r}: MindSpore cannot load a name that is not UTF-8")
     type_name = "Int4" if _is_int4(tensor, model) else CKPT_NAMES[tensor.element_type]
     if tensor.element_type != dtypes.STRING:
         is_old_scalar = tensor.details.get("dims") == OLD_SCALAR_DIMS
-        return Part(OLD_SCALAR_DIMS if is_old_scalar else tensor.shape, type_name, tensor.payload)
+        return Part(OLD_SCALAR_DIMS if is_old_scalar else tensor.shape, type_name, payload)
     if tensor.shape:
         raise RefusedError(f"tensor {key!r}: a checkpoint holds single strings, not arrays of them")
     value = tensor.read().item()
@@ -79,20 +81,10 @@ def _rows(part: Part, index: int, count: int) -> Part:
     return Part([stop - first, *others], part.type_name.lower(), content)
 
 
-def _warnings(tensors: Mapping[str, Tensor]) -> list[str]:
-    faults = {
-        "MindSpore 2.10 writes this element type but cannot load it": [
-            key for key, tensor in tensors.items() if tensor.element_type in _UNLOADABLE
-        ],
-        "MindSpore 2.10 misreads an empty vector as a scalar": [
-            key for key, each in tensors.items() if each.shape == (0,) and "map" not in each.details
-        ],
-        "a checkpoint has no place for the scale and offset": [
-            key for key, tensor in tensors.items() if tensor.quantization
-        ],
-    }
-    return [
-        f"tensor {keys[0]!r}{f' and {len(keys) - 1:,} more' if keys[1:] else ''}: {fault}"
-        for fault, keys in faults.items()
-        if keys
-    ]
+def _caveats(tensor: Tensor) -> Iterator[str]:
+    if tensor.element_type in _UNLOADABLE:
+        yield f"MindSpore 2.10 writes {tensor.element_type} like this, but cannot load it"
+    if tensor.shape == (0,):
+        yield "MindSpore 2.10 misreads an empty vector as a scalar"
+    if tensor.quantization:
+        yield "a checkpoint has no place for the scale and offset"

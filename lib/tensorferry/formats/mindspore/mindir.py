@@ -4,7 +4,7 @@ import json
 import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
@@ -42,8 +42,7 @@ class MindirContents(Contents):
     dialect: str  # a key of schema.TABLES
     outline: Outline[Any]
     located: list[Located]
-    # The parameters of the old split form, which the outline lacks. They are in `located` too.
-    detached: list[Located] = field(default_factory=list)
+    detached: list[Located]  # the parameters of the old split form, which the outline lacks
 
     def scrub(self, name: str, options: ScrubOptions) -> Output:
         from tensorferry.formats.mindspore.scrub.mindir import scrub_mindir
@@ -71,8 +70,7 @@ def locate(probe: Probe) -> MindirContents:
             detached.extend(reader.read(holder) for holder in _old_split(probe, model, dialect))
         except DamagedError as error:
             damage.append(str(error))
-    located = detached + located
-    tensors = [each.tensor for each in located]
+    tensors = [each.tensor for each in detached + located]
     if probe.data_files:
         details["layout"] = "split, old style" if detached else "split"
         held = probe.blob.size + sum(file.size for file in probe.data_files.values())

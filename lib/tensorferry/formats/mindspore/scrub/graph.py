@@ -18,17 +18,12 @@ from tensorferry.formats.mindspore.scrub.renaming import rename
 from tensorferry.formats.mindspore.scrub.stand_ins import stand_in
 from tensorferry.formats.mindspore.scrub.survey import Role, Survey, Value, read, write
 from tensorferry.formats.scrubbing import KEPT_KEY, Tally, check_unknown_fields
+from tensorferry.formats.tensor_export import some
 from tensorferry.options import ScrubOptions
 from tensorferry.proto.splicer import Splicer
 from tensorferry.proto.tables import text
 
 _VOCABULARY = ("U", "IO", "zeros", "ones", "normal")  # monads, and a map parameter's initializers
-_NAMES_IN_WARNING = 3
-
-
-def listed(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_IN_WARNING
-    return ", ".join([*names[:_NAMES_IN_WARNING], *[f"and {more:,} more"] * (more > 0)])
 
 
 class GraphScrub:
@@ -67,9 +62,7 @@ class GraphScrub:
         details, warnings = self.tally.details(), self.tally.warnings()
         if emptied := sorted(set(self.removed.get(Role.SETTING.value, ()))):
             details["emptied_attributes"] = emptied
-            warnings.append(
-                f"not known to be settings, so they lost their values: {listed(emptied)}"
-            )
+            warnings.append(f"not known to be a setting, so it lost its value: {some(emptied)}")
         if self._options.drop_structural and self._options.fill in ("zeros", "random"):
             warnings.append("without its structural constants, the model may not load")
         return Output(files, warnings, details)
@@ -94,10 +87,8 @@ class GraphScrub:
             if value.operator.startswith("Custom") and items and not held.is_one_number:
                 self.tally.unknown(f"attribute {value.name!r} of {value.operator}", self._options)
             if any(items):
-                is_quantization = not keeping.QUANTIZATION.isdisjoint(uses)
-                self.removed[(Role.QUANTIZATION if is_quantization else value.role).value].append(
-                    label
-                )
+                role = value.role if keeping.QUANTIZATION.isdisjoint(uses) else Role.QUANTIZATION
+                self.removed[role.value].append(label)
             self._blank(value, uses, label)
         if self._renamed:  # a closure's type names a node
             for site in value.sites:

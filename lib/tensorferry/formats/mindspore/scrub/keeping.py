@@ -85,6 +85,7 @@ def _fitting_uses(items: Sequence[Any], tensors: Sequence[Tensor]) -> set[Use]:
     floats += sum(math.prod(each.shape) for each in tensors if not _is_integer(each))
     if (
         len(items) + sum(math.prod(each.shape) for each in tensors) > MAX_STRUCTURAL_ITEMS
+        or 0 < len(words) < len(items) + len(tensors)
         or floats > MAX_STRUCTURAL_FLOATS
         or any(each.element_type not in dtypes.BITS for each in tensors)
         or any(len(word) > MAX_SETTING_CHARACTERS or not word.isprintable() for word in words)

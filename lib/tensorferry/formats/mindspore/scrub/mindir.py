@@ -13,9 +13,10 @@ from tensorferry.formats.mindspore.mindir import DATA_HEADER_BYTES, MindirConten
 from tensorferry.formats.mindspore.outlines import copied, copy_of
 from tensorferry.formats.mindspore.payloads import ONE_BYTE, Located
 from tensorferry.formats.mindspore.schema import TYPED_FIELDS
-from tensorferry.formats.mindspore.scrub.graph import GraphScrub, listed
+from tensorferry.formats.mindspore.scrub.graph import GraphScrub
 from tensorferry.formats.mindspore.scrub.stand_ins import LOADS_WRONGLY
 from tensorferry.formats.scrubbing import Tally, check_unknown_fields
+from tensorferry.formats.tensor_export import some
 from tensorferry.limits import GIB
 from tensorferry.options import ScrubOptions
 from tensorferry.proto import wire
@@ -118,10 +119,8 @@ def _like_read_proto(contents: MindirContents, name: str, options: ScrubOptions)
         f"{kind} that read_proto leaves": list(dict.fromkeys(names)) for kind, names in left.items()
     }
     warnings = [*tally.warnings(), LOADS_WRONGLY]
-    if names := [name for each in left.values() for name in dict.fromkeys(each)]:
-        warnings.insert(
-            0, f"--fill mindspore leaves in values that other fills remove: {listed(names)}"
-        )
+    if names := [name for each in left.values() for name in each]:
+        warnings.insert(0, f"--fill mindspore leaves in what other fills remove: {some(names)}")
     return Output({name: splicer.serialize(model)}, warnings, tally.details())
 
 

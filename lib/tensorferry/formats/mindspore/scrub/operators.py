@@ -30,7 +30,7 @@ _LAST_WORDS = _words(
     pads padding paddings dilation dilations dilates ksize ksizes rates crops group groups begin end
     start stop step steps length diagonal shifts depth chunks bins decimals num nums dtype dtypes
     type types format formats layout mode name names strategy direction equation method reduction
-    reduce op device activation approximate indexing order flag functor"""
+    reduce op device activation approximate indexing indexs order flag functor"""
 )
 _FIRST_WORDS = _words("num is use return keep transpose trans begin pad perm align ceil adjoint")
 _WHOLE_NAMES = _words(

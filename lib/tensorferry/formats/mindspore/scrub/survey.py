@@ -43,7 +43,7 @@ class Role(Enum):
     CONSTANT = "constant"  # or a parameter: nodes refer to it by name
     SETTING = "attribute"  # of an operator
     QUANTIZATION = "quantization parameter"
-    NOTE = "note"  # on a graph, a type or a map parameter
+    NOTE = "annotation"  # on a graph, a type or a map parameter
 
 
 Site = tuple[Any, Any]  # a message, and the descriptor of one of its fields
