@@ -36,13 +36,15 @@ def scrub_document(document: Document, options: ScrubOptions) -> None:
 
     replacer = Replacer(document, options)
     _scrub_tensors(sweep, flow, kept, replacer)
+    replacer.inline([tensor for tensor in sweep.tensors if id(tensor) in kept])
     attributes = AttributeScrubber(flow, kept, replacer, options, tally)
     for function in model.functions:
         attributes.scrub(function.attribute_proto)
     for node in sweep.nodes:
+        forest = fills(options) and ml.is_forest(operator_of(node))
+        stump = ml.fell(node, replacer.label(node.op_type), options) if forest else []
         attributes.scrub(node.attribute)
-        if fills(options) and ml.is_forest(operator_of(node)):
-            ml.plant_stump(node, replacer.label(), options)
+        node.attribute.extend(stump)
     if options.keep_quantization:
         typed: list[pb.TensorProto | pb.ValueInfoProto]
         typed = [*sweep.tensors, *model.graph.input, *model.graph.output]
@@ -81,8 +83,12 @@ def _scrub_tensors(sweep: Sweep, flow: Flow, kept: set[int], replacer: Replacer)
     done = set(kept)
     for sparse in sweep.sparse_tensors:
         done |= {id(sparse.values), id(sparse.indices)}
-        if id(sparse) not in kept:
+        if id(sparse) in kept:
+            continue
+        # Even clearing a field of an absent message would create that message.
+        if sparse.HasField("values"):
             replacer.replace(sparse.values, uses(sparse))
+        if sparse.HasField("indices"):
             replacer.replace_indices(sparse)
     for use in flow.attributes.values():
         if use.rule in (Rule.DESCRIPTION, Rule.DISTINCT) and use.attribute.HasField("t"):

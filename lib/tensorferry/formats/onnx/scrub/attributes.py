@@ -1,6 +1,7 @@
 """Apply the rules to the numbers and strings that attributes hold."""
 
-from collections.abc import MutableSequence
+from collections.abc import Iterable, MutableSequence
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from tensorferry.formats.onnx.scrub.operators import describe
 from tensorferry.formats.onnx.scrub.rules import Rule
 from tensorferry.formats.onnx.scrub.tensors import (
     Replacer,
+    blank_strings,
     fills,
     fixed_stand_in,
-    stand_in_strings,
+    numerals,
 )
 from tensorferry.formats.scrubbing import Tally
 from tensorferry.limits import KIB
@@ -80,8 +82,8 @@ class AttributeScrubber:
                 return True
         name = f"attribute {text(attribute.name)!r} of {describe(use.node)}"
         if rule in (Rule.SETTING, Rule.UNKNOWN):
-            cause = ", which is too long for a setting," if rule is Rule.SETTING else ""
-            self._tally.unknown(name + cause, self._options)
+            what = name if rule is Rule.UNKNOWN else f"over-long {name}"
+            self._tally.unknown(what, self._options)
             return False
         if rule is Rule.FOREIGN:
             self._tally.keep("integer setting of an unknown operator", name)
@@ -98,33 +100,35 @@ class AttributeScrubber:
 
     def _replace(self, attribute: Any, kind: str, rule: Rule, uses: int) -> None:
         if kind in _SCALARS:
-            setattr(attribute, kind, self._stand_ins(kind, 1, uses, distinct=False)[0])
+            (stand_in,) = self._stand_ins(attribute.name, kind, 1, uses)
+            setattr(attribute, kind, stand_in)
             return
         held = getattr(attribute, kind)
-        stand_ins: list[Any]
+        stand_ins: Iterable[Any]
         if not fills(self._options):
-            stand_ins = []
+            stand_ins = ()
         elif rule is Rule.COLUMNS:
             stand_ins = ml.columns(held)
         elif rule is Rule.SHARES:
             stand_ins = ml.even_shares(held)
+        elif rule is Rule.DISTINCT:
+            stand_ins = numerals(len(held)) if kind == "strings" else range(len(held))
         else:
-            stand_ins = self._stand_ins(kind, len(held), uses, rule is Rule.DISTINCT)
+            stand_ins = self._stand_ins(attribute.name, kind, len(held), uses)
         attribute.ClearField(kind)
         getattr(attribute, kind).extend(stand_ins)
 
-    def _stand_ins(self, kind: str, count: int, uses: int, distinct: bool) -> list[Any]:
+    def _stand_ins(self, name: str, kind: str, count: int, uses: int) -> Iterable[Any]:
         if kind in ("s", "strings"):
-            return stand_in_strings(count, uses, distinct)
-        if distinct:
-            return list(range(count))
+            return blank_strings(count, uses)
         integral = kind in ("i", "ints")
         fixed = fixed_stand_in(uses, integral, self._options)
         if fixed is not None:
-            return [fixed] * count
+            return repeat(fixed, count)
         element_type = "int64" if integral else "float32"
-        payload = fill.filler(element_type, [count], self._replacer.label(), self._options)
-        return list(np.frombuffer(payload.whole(), element_type).tolist())
+        payload = fill.filler(element_type, [count], self._replacer.label(name), self._options)
+        pieces = (np.frombuffer(piece, element_type).tolist() for piece in payload.stream())
+        return chain.from_iterable(pieces)
 
 
 def _fits_a_setting(attribute: pb.AttributeProto, kind: str) -> bool:

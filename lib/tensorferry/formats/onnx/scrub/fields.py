@@ -74,6 +74,12 @@ _FIELDS = {
         ModelProto: configuration
         NodeProto: device_configurations
         TensorProto: data_location
+        DeviceConfigurationProto: name num_devices device
+        NodeDeviceConfigurationProto: configuration_id sharding_spec pipeline_stage
+        ShardingSpecProto: tensor_name device index_to_device_group_map sharded_dim
+        IntIntListEntryProto: key value
+        ShardedDimProto: axis simple_sharding
+        SimpleShardedDimProto: dim_value dim_param num_shards
     """,
     Fate.FILTERED: """
         ModelProto: metadata_props
@@ -133,21 +139,19 @@ class Sweep:
             _drop_shadowed_values(message)
         for descriptor, value in message.ListFields():
             fate = FATES.get(descriptor.full_name)
-            if fate is Fate.STAYS:
-                if descriptor.message_type is None:
-                    continue
-                if descriptor.is_repeated:
-                    for position, each in enumerate(value):
-                        self._visit(each, (path, descriptor.name, position))
-                elif kind is pb.ValueInfoProto:
-                    self._visit_type(value, (path, descriptor.name, None))
-                else:
-                    self._visit(value, (path, descriptor.name, None))
-            elif fate is Fate.FILTERED:
-                self._filter(message, descriptor.name, path)
-            elif fate is not Fate.VALUES:
-                if fate is None:
-                    self._unknown(repr(descriptor.name), message, path)
+            if fate is None:
+                self._unknown(repr(descriptor.name), message, path)
+            elif descriptor.message_type is None:
+                pass
+            elif descriptor.is_repeated:
+                for position, each in enumerate(value):
+                    self._visit(each, (path, descriptor.name, position))
+            else:
+                visit = self._visit_type if kind is pb.ValueInfoProto else self._visit
+                visit(value, (path, descriptor.name, None))
+            if fate is Fate.FILTERED:
+                self._filter(message, descriptor.name)
+            elif fate is Fate.GOES or fate is None:
                 message.ClearField(descriptor.name)
         if numbers := unknown_numbers(message):
             for number in numbers:
@@ -160,21 +164,19 @@ class Sweep:
         elif kind is pb.SparseTensorProto:
             self.sparse_tensors.append(message)
 
-    def _visit_type(self, message: pb.TypeProto, path: Path) -> None:
+    def _visit_type(self, message: Any, path: Path) -> None:
         """Most of a model's messages are parts of a few types that it repeats."""
         if message.SerializeToString() not in self._clean_types:
             self._visit(message, path)
             self._clean_types.add(message.SerializeToString())
 
-    def _filter(self, message: Any, name: str, path: Path) -> None:
+    def _filter(self, message: Any, name: str) -> None:
         value = getattr(message, name)
         if name == "doc_string":
             value = glow.annotation_of(value, self._from_glow, self.options)
         elif name == "denotation":
             value = value if isinstance(value, str) and _DENOTATION.fullmatch(value) else ""
         else:
-            for position, entry in enumerate(value):
-                self._visit(entry, (path, name, position))
             value = [(each.key, each.value) for each in value if self._stays(name, each)]
         message.ClearField(name)
         if isinstance(value, list):

@@ -22,8 +22,8 @@ def is_forest(operator: Operator) -> bool:
     return operator in _FORESTS
 
 
-def plant_stump(node: pb.NodeProto, label: str, options: ScrubOptions) -> None:
-    """Replace a forest with one split on feature 0, whose leaves vote for target 0."""
+def fell(node: pb.NodeProto, label: str, options: ScrubOptions) -> list[pb.AttributeProto]:
+    """Remove a node's trees. Return one split on feature 0, whose leaves vote for target 0."""
     doubles = any(
         each.t.data_type == pb.TensorProto.DOUBLE
         for each in node.attribute
@@ -67,7 +67,7 @@ def plant_stump(node: pb.NodeProto, label: str, options: ScrubOptions) -> None:
             "leaf_targetids": [0, 0],
             "leaf_weights": np.array(weights, element_type),
         }
-    node.attribute.extend(_attribute(name, value) for name, value in stump.items())
+    return [_attribute(name, value) for name, value in stump.items()]
 
 
 def _attribute(name: str, value: Any) -> pb.AttributeProto:

@@ -57,6 +57,7 @@ LRN: alpha=f beta=f bias=f
 Shrink: bias=f lambd=f
 Clip: min=f max=f
 Dropout: ratio=f
+LpPool GlobalLpPool: p=f
 Gelu GeGLU: approximate=s
 Bernoulli Multinomial: seed=f
 RandomNormal RandomNormalLike: mean=f scale=f seed=f shape=ints

@@ -1,19 +1,24 @@
 """Give a tensor a stand-in for its values, or none."""
 
 import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensorferry import dtypes
-from tensorferry.blob import Blob
+from tensorferry.blob import Blob, read_all
 from tensorferry.errors import RefusedError
 from tensorferry.formats import fill
 from tensorferry.formats.onnx.document import Document
 from tensorferry.formats.onnx.schema import ELEMENT_TYPES, PAYLOAD_FIELDS, pb
 from tensorferry.formats.onnx.scrub import glow, values
+from tensorferry.limits import KIB
 from tensorferry.options import ScrubOptions
+from tensorferry.proto.tables import text
 
 MAX_FILLED_STRINGS = 50_000_000  # in one model; unlike numbers, they are held in memory
 
@@ -37,16 +42,24 @@ class Replacer:
     def __init__(self, document: Document, options: ScrubOptions) -> None:
         self._document = document
         self._options = options
-        self._serial = 0  # names may be absent or repeated, and noise must not be
+        self._names: Counter[str] = Counter()
         self._bytes = self._strings = 0
 
-    def label(self) -> str:
-        self._serial += 1
-        return str(self._serial)
+    def label(self, name: str) -> str:
+        """Names may be absent or repeated, and noise must not be."""
+        self._names[name] += 1
+        return f"{self._names[name]} {text(name)}"
 
     def empty(self, tensor: pb.TensorProto) -> None:
         for name in PAYLOAD_FIELDS:
             tensor.ClearField(name)
+
+    def inline(self, tensors: Sequence[pb.TensorProto]) -> None:
+        """Load the small ones of these. Splicing thousands of them costs more than the scrub."""
+        found = ((tensor, self._document.payload(tensor)) for tensor in tensors)
+        small = [(tensor, blob) for tensor, blob in found if blob and blob.size <= KIB]
+        for (tensor, _), data in zip(small, read_all([blob for _, blob in small]), strict=True):
+            tensor.raw_data = data
 
     def replace(self, tensor: pb.TensorProto, uses: int, distinct: bool = False) -> None:
         before = self._document.payload(tensor)
@@ -76,7 +89,7 @@ class Replacer:
             self._attach(indices, fill.computed(element_type, shape, elements))
 
     def _numbers(self, tensor: pb.TensorProto, element_type: str, uses: int) -> Blob:
-        options, label, shape = self._options, self.label(), glow.stored_shape(tensor)
+        options, label, shape = self._options, self.label(tensor.name), glow.stored_shape(tensor)
         fixed = fixed_stand_in(uses, "int" in element_type, options)
         if fixed == 0:
             return fill.zeros(dtypes.byte_size(element_type, shape))
@@ -92,7 +105,7 @@ class Replacer:
             raise RefusedError(
                 f"{self._strings:,} strings to fill pass the limit of {MAX_FILLED_STRINGS:,}"
             )
-        tensor.string_data.extend(stand_in_strings(count, uses, distinct))
+        tensor.string_data.extend(numerals(count) if distinct else blank_strings(count, uses))
 
     def _attach(self, tensor: pb.TensorProto, payload: Blob) -> None:
         self._bytes += payload.size
@@ -100,10 +113,12 @@ class Replacer:
         tensor.raw_data = self._document.splicer.stub(payload)
 
 
-def stand_in_strings(count: int, uses: int, distinct: bool) -> list[bytes]:
-    if distinct:
-        return [b"%d" % position for position in range(count)]
-    return [b"0" if uses & values.NUMERAL else b""] * count
+def numerals(count: int) -> Iterator[bytes]:
+    return (b"%d" % position for position in range(count))
+
+
+def blank_strings(count: int, uses: int) -> Iterator[bytes]:
+    return repeat(b"0" if uses & values.NUMERAL else b"", count)
 
 
 def _positions(first: int, count: int) -> NDArray[np.int64]:
