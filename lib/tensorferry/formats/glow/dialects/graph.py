@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, TypeAlias
@@ -37,17 +37,17 @@ WIDER = {
     **dict.fromkeys(("float16", "bfloat16"), "float32"),
     **dict.fromkeys(("bool", "int8", "uint8", "int16"), "int32"),
 }
+_FLOAT32_ONLY = (
+    *("Acos", "Asin", "Atan", "AveragePool", "Conv", "ConvTranspose", "Erf", "Gelu", "HardSwish"),
+    *("LeakyRelu", "Softplus"),
+)
 # Where onnxruntime has no kernel for a type, the operator runs in another.
 _SUBSTITUTES = {
     **dict.fromkeys(("ArgMax", "ArgMin", "ReduceMax", "ScatterElements", "TopK", "Where"), WIDER),
     "Expand": {"bfloat16": "float32"},
     "Tile": dict.fromkeys(("float16", "bfloat16"), "float32"),
     "MaxPool": {**dict.fromkeys(WIDER, "float32"), "int32": "float64", "int64": "float64"},
-    **{
-        op_type: {"float64": "float32"}
-        for op_type in ("Acos", "Asin", "Atan", "AveragePool", "Conv", "ConvTranspose", "Erf")
-        + ("Gelu", "HardSwish", "LeakyRelu", "Softplus")
-    },
+    **{op_type: {"float64": "float32"} for op_type in _FLOAT32_ONLY},
 }
 
 
@@ -214,7 +214,7 @@ class Graph:
             with np.errstate(over="ignore"):
                 array = np.array(values, dtypes.numpy_dtype(dtype))
         except (OverflowError, ValueError):
-            raise RefusedError(f"{values} does not fit {dtype}") from None
+            raise RefusedError(f"{values!r:.80} does not fit {dtype}") from None
         key = dtype, array.shape, array.tobytes()
         if key not in self._by_content:
             name = self.name("constant")
@@ -240,6 +240,20 @@ class Graph:
         values = self._add(op_type, [*inputs[:first], *data], attributes, results)
         return [each.cast(dtype) if each.dtype == substitute else each for each in values]
 
+    def repeat(self, times: Value, state: Value, step: Callable[[Value, Value], Value]) -> Value:
+        """Replace `state` by `step(iteration, state)`, a number of times that the data decides."""
+        types = (("int64", ()), ("bool", ()), (state.dtype, state.shape))
+        inputs = [Value(self, self.name(f"{self.scope}/carried"), *each) for each in types]
+        outer, self._nodes = self._nodes, []
+        outputs = [inputs[1].op("Identity"), step(inputs[0], inputs[2])]
+        inner, self._nodes = self._nodes, outer
+        name = self.name(f"{self.scope}/Loop")
+        body = helper.make_graph(inner, name, [*map(_info, inputs)], [*map(_info, outputs)])
+        outer.append(
+            helper.make_node("Loop", [times.name, "", state.name], [name], name, body=body)
+        )
+        return Value(self, name, state.dtype, state.shape)
+
     def output(self, name: str, value: Value) -> None:
         if value.name != name:
             self._nodes.append(helper.make_node("Identity", [value.name], [name]))
@@ -250,7 +264,8 @@ class Graph:
         for node in reversed(self._nodes):
             if not names.isdisjoint(node.output):
                 nodes.append(node)
-                names.update(node.input)
+                inner = [each for attribute in node.attribute for each in attribute.g.node]
+                names.update(name for each in (node, *inner) for name in each.input)
         return nodes[::-1], names
 
     def _add(
@@ -295,3 +310,7 @@ def _schema(op_type: str) -> onnx.defs.OpSchema:
 def _type_proto(value: Value) -> onnx.TypeProto:
     shape = [None if extent == UNKNOWN else extent for extent in value.shape]
     return helper.make_tensor_type_proto(DATA_TYPES[value.dtype], shape)
+
+
+def _info(value: Value) -> onnx.ValueInfoProto:
+    return helper.make_value_info(value.name, _type_proto(value))

@@ -50,7 +50,7 @@ def lower(rule: Rule, node: Node, operands: Sequence[Operand]) -> list[Operand]:
 
 
 def _arguments(node: Node, pairs: Sequence[tuple[Role, Operand]]) -> list[Any]:
-    arguments = [_argument(node, *pair) for pair in pairs]
+    arguments: list[Any] = [_argument(node, *pair) for pair in pairs]
     numbers = [at for at, (role, _) in enumerate(pairs) if role in _ARITHMETIC]
     found = {arguments[at].dtype for at in numbers}
     if len(found) > 1:

@@ -83,7 +83,7 @@ class Rule:
 
     def used_roles(self, count: int) -> list[Role]:
         """The roles of `count` operands, from which the unused ones were left out."""
-        used = [role for role in self.roles if role != Role.UNUSED]
+        used: list[Role] = [role for role in self.roles if role != Role.UNUSED]
         return used + used[-1:] * (count - len(used))
 
 

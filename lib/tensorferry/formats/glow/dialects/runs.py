@@ -65,9 +65,29 @@ class Runs:
 
     def combine(self, rows: Value, reduction: str = "add") -> Value:
         """Reduce the rows of each run, starting from 0."""
+        self._check(rows)
+        zeros = rows.graph.full((self.count + 1, *rows.shape[1:]), 0, rows.dtype)
+        return scatter_rows(zeros, self.owners, rows, reduction).slice(0, 0, self.count)
+
+    def sum_in(self, dtype: str, rows: Value) -> Value:
+        """Sum each run in order, rounding to `dtype` after every row."""
+        self._check(rows)
+        terms, total = rows.cast(dtype), rows.shape[0]
+        bounds = self.bounds.clip(0, total)
+        starts, stops = bounds.slice(0, 0, self.count), bounds.slice(0, 1, self.count + 1)
+
+        def add_next(step: Value, sums: Value) -> Value:
+            positions = starts + step
+            term = terms.take(positions.op("Min", total - 1)).cast(rows.dtype)
+            term = (positions < stops).along(0, rows.rank).where(term, 0)
+            return (sums.cast(rows.dtype) + term).cast(dtype)
+
+        longest = (stops - starts).join([starts.like([0])]).reduce("ReduceMax", [0])
+        zeros = rows.graph.full((self.count, *rows.shape[1:]), 0, dtype)
+        return rows.graph.repeat(longest, zeros, add_next)
+
+    def _check(self, rows: Value) -> None:
         require(
             rows.shape[:1] == self.owners.shape,
             f"shape {list(rows.shape)} does not have {self.owners.size} rows",
         )
-        zeros = rows.graph.full((self.count + 1, *rows.shape[1:]), 0, rows.dtype)
-        return scatter_rows(zeros, self.owners, rows, reduction).slice(0, 0, self.count)

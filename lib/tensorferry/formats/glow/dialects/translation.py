@@ -41,8 +41,7 @@ class Translation:
         self.document = document
         self.source = document.proto.graph
         _check_names(self.source)
-        named = (*self.source.input, *self.source.output, *self.source.initializer)
-        self.graph = Graph(each.name for each in named)
+        self.graph = Graph(_outer_names(self.source))
         self.outputs: dict[str, tuple[Element, Shape]] = {}
         self.payloads: dict[str, Blob] = {}  # of the weights, row-major
         self._values: dict[str, Operand] = {}
@@ -163,8 +162,13 @@ def why_not(kind: str) -> str:
     return REFUSED.get(kind, "this kind is unknown; it may belong to one of Glow's backends")
 
 
+def _outer_names(graph: onnx.GraphProto) -> list[str]:
+    placeholders = [*graph.input, *graph.output]
+    return [each.name for each in placeholders] + [each.name for each in graph.initializer]
+
+
 def _check_names(graph: onnx.GraphProto) -> None:
-    names = [each.name for each in (*graph.input, *graph.output, *graph.initializer)]
+    names = _outer_names(graph)
     require(all(names), "an input, output or tensor has no name")
     for node in graph.node:
         names += [node.name, node.op_type, *node.input, *node.output]
@@ -198,7 +202,7 @@ def _value_info(original: onnx.ValueInfoProto, value: Value) -> onnx.ValueInfoPr
 
 
 def _annotation(doc_string: str) -> str:
-    """It stays, since a user needs the scale to feed or read a quantized value. Padding does not."""
+    """It stays, since a user needs the scale of a quantized value. The padding is gone."""
     annotation = annotations.parse(doc_string)
     written = annotations.unparse(replace(annotation, strides=None)) if annotation else ""
     return written.encode(errors="replace").decode()

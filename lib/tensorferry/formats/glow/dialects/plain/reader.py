@@ -240,7 +240,7 @@ def _with_written_type(node: Node, step: Step) -> Declared:
 
 
 def _only_value(payload: Blob) -> float | None:
-    """The float32 that fills the payload, if one does. A weight is told apart by its first bytes."""
+    """The float32 that fills the payload, if one does. A weight shows in its first bytes."""
     first = payload.read(0, min(4, payload.size))
     offset, step = 0, 64
     while offset < payload.size:

@@ -1,4 +1,4 @@
-"""Undo the plain writer's spelling: operator and attribute names, and the values that it invents."""
+"""Undo the plain writer's spelling: its names, and the values that it invents."""
 
 from collections import UserDict, defaultdict
 from collections.abc import Iterator, Sequence
@@ -71,7 +71,9 @@ def read_steps(translation: Translation) -> tuple[list[Step], list[onnx.TensorPr
     steps = [_step(each) for each in protos if each.op_type != "Constant"]
     weights = _read_constants(translation, steps, lists)
     steps = _without_mirrors(steps)
-    _rename_second_results(steps, [each.name for each in (*weights, *translation.source.input)])
+    _rename_second_results(
+        steps, [each.name for each in weights] + [each.name for each in translation.source.input]
+    )
     return steps, weights
 
 

@@ -15,8 +15,6 @@ from tensorferry.formats.glow.dialects.registry import (
 )
 from tensorferry.formats.glow.dialects.runs import Runs
 
-_END_OFFSET_LOST = Plain(lost={"HasEndOffset": 0})
-
 
 def _rows(table: Operand, indices: Value) -> Value:
     """Only the rows that are looked up are dequantized."""
@@ -34,38 +32,68 @@ def _count(indices: Value) -> int:
     return indices.size
 
 
-def _check_fused(table: Operand, fused: bool) -> None:
-    wanted = "a fused table" if fused else "a table that is not fused"
-    kind = table.element.kind
-    require(bool(kind.fused_bits) == fused, f"it takes {wanted}, and has {kind.name}")
+def _result_type(node: Node, usual: str | None) -> str | None:
+    declared = node.results[0]
+    return declared.element.dtype if declared.element else declared.dtype or usual
+
+
+def _sums(runs: Runs, rows: Value, dtype: str | None, rounds: bool) -> Value:
+    """`rounds` says that Glow adds up in the result's type, which shows when that is float16."""
+    if dtype != "float16" or not rows.floating:
+        return runs.combine(rows)
+    return runs.sum_in(dtype, rows) if rounds else runs.combine(rows).cast(dtype)
+
+
+def _asks_for_float16(node: Node) -> bool:
+    # It changes only the rounding, so the plain dialect's loss of it needs no assumption.
+    return "UseFP16Accumulation" in node.attributes and node.flag("UseFP16Accumulation")
+
+
+def _bags(
+    node: Node, table: Operand, weights: Value | None, indices: Value, runs: Runs, rounds: bool
+) -> Value:
+    rows = _rows(table, runs.unpadded(indices))
+    if weights is None:
+        usual = table.element.kind.fused_type or table.element.dtype
+    else:
+        rows, usual = _weighted(rows, weights), node.elements[1].dtype
+    return _sums(runs, rows, _result_type(node, usual), rounds or _asks_for_float16(node))
 
 
 def _bag_rules(prefix: str, bag: str, fused: bool) -> None:
+    def check(table: Operand) -> None:
+        wanted, kind = "a fused table" if fused else "a table that is not fused", table.element.kind
+        require(bool(kind.fused_bits) == fused, f"it takes {wanted}, and has {kind.name}")
+
+    def by_lengths(
+        node: Node, table: Operand, weights: Value | None, indices: Value, lengths: Value
+    ) -> Value:
+        check(table)
+        # With float16 scales, Glow's recorded sums are float16 whatever UseFP16Accumulation says.
+        rounds = table.element.kind.fused_type != "float32"
+        runs = Runs.of_lengths(lengths, _count(indices))
+        return _bags(node, table, weights, indices, runs, rounds)
+
     @rule(f"{prefix}SparseLengthsSum")
     def lengths_sum(node: Node, table: Table, indices: Index, lengths: Index) -> Value:
-        _check_fused(table, fused)
-        runs = Runs.of_lengths(lengths, _count(indices))
-        return runs.combine(_rows(table, runs.unpadded(indices)))
+        return by_lengths(node, table, None, indices, lengths)
 
     @rule(f"{prefix}SparseLengthsWeightedSum")
     def lengths_weighted_sum(
         node: Node, table: Table, weights: Number, indices: Index, lengths: Index
     ) -> Value:
-        _check_fused(table, fused)
-        runs = Runs.of_lengths(lengths, _count(indices))
-        return runs.combine(_weighted(_rows(table, runs.unpadded(indices)), weights))
+        return by_lengths(node, table, weights, indices, lengths)
 
-    @rule(bag, plain=_END_OFFSET_LOST)
+    @rule(bag, plain=Plain(lost={"HasEndOffset": 0}))
     def offsets_weighted_sum(
         node: Node, table: Table, weights: Number, indices: Index, offsets: Index
     ) -> Value:
-        _check_fused(table, fused)
+        check(table)
         count, shape = _count(indices), node.results[0].shape
         fitting = [end for end in (0, 1) if not shape or shape[0] == offsets.size - end]
         if not node.choice("HasEndOffset", fitting):
             offsets = offsets.join([offsets.like([count])])
-        runs = Runs.of_offsets(offsets, count)
-        return runs.combine(_weighted(_rows(table, runs.unpadded(indices)), weights))
+        return _bags(node, table, weights, indices, Runs.of_offsets(offsets, count), not fused)
 
 
 _bag_rules("", "EmbeddingBag", fused=False)
@@ -90,7 +118,8 @@ def rowwise_weighted_sum(
     chosen = runs.unpadded(indices)
     rows = _weighted(table.stored.take(chosen).cast(weights.dtype), _rows(scales, chosen))
     rows += _rows(offsets, chosen).cast(rows.dtype).along(0, rows.rank)
-    return runs.combine(_weighted(rows, weights))
+    dtype = _result_type(node, node.elements[3].dtype)
+    return _sums(runs, _weighted(rows, weights), dtype, _asks_for_float16(node))
 
 
 @rule("Embedding", plain=Plain(lost={"PadIdx": -1}))
