@@ -18,7 +18,7 @@ _ELEMENT_TYPE = "float32"
 _SIZES = rb"[ \t]+".join([rb"(\d{1,18})"] * 4)
 _HEADER = re.compile(tensor_reader.LEAD + _SIZES + rb"(?P<end>[ \t]*)(?:[\r\n]|\Z)")
 _WORD = re.compile(NUMBER)
-_MAX_VALUE_BYTES = 32  # with its space; only for telling a blob from a table
+_USUAL_VALUE_BYTES = 32  # with its space; only for telling a blob from a table
 
 
 def recognises(probe: Probe) -> bool:
@@ -34,7 +34,7 @@ def recognises(probe: Probe) -> bool:
     if not words or re.search(rb"[\r\n]", line) or not all(map(_WORD.fullmatch, words)):
         return False
     count, size = math.prod(_shape(header)), probe.blob.size - header.end()
-    fits = len(words) == count if whole else count <= size <= count * _MAX_VALUE_BYTES
+    fits = len(words) == count if whole else count <= size <= count * _USUAL_VALUE_BYTES
     # Glow's own spacing marks even a blob with too few values, unless it could be a second row.
     return fits or (header["end"] == b" " and len(words) != len(TO_NCHW))
 

@@ -16,7 +16,7 @@ from tensorferry.limits import KIB
 NUMBER = rb"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?))"
 COMMA, SPACE = b",", b" "  # of tensor files and of input blobs
 
-_TEXT_PIECE_BYTES = 512 * KIB  # also the most that one number and its white space may take
+MAX_VALUE_BYTES = 512 * KIB  # with its white space; text is parsed in pieces of this size
 _SPACES = bytes.maketrans(b"\t\n\v\f\r", b"     ")
 _EXACT_BELOW = 2**53  # a double holds every integer below this
 _SIX_DIGITS = 5e-6  # how far, relatively, Glow's printing may move a value
@@ -56,7 +56,7 @@ def _pieces(text: Blob, separator: bytes) -> Iterator[tuple[Blob, bytes]]:
     """Cut the text at separators, which are left out. A last separator is optional."""
     at = 0
     while at < text.size:
-        data = text.read(at, min(_TEXT_PIECE_BYTES, text.size - at)).translate(_SPACES)
+        data = text.read(at, min(MAX_VALUE_BYTES, text.size - at)).translate(_SPACES)
         step = len(data)
         if at + step == text.size:
             data = data.rstrip()
@@ -151,4 +151,4 @@ def _fault(data: bytes, separator: bytes, before: int | None) -> DamagedError:
         return DamagedError(
             f"{subject}, {shown!r}, is not a number" if word else f"{subject} is empty"
         )
-    return DamagedError(f"a value takes more than {_TEXT_PIECE_BYTES:,} characters")
+    return DamagedError(f"a value takes more than {MAX_VALUE_BYTES:,} characters")

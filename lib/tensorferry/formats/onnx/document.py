@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensorferry.blob import Blob
+from tensorferry.blob import Blob, read_all
 from tensorferry.formats.onnx.schema import DATA_TYPES, PAYLOAD_FIELDS, pb
 from tensorferry.proto.splicer import Splicer
 from tensorferry.proto.walker import reachable_types
@@ -12,6 +12,8 @@ from tensorferry.proto.walker import reachable_types
 # The metadata key by which a model says that its initializers lack their data on purpose. Unlike
 # the scrub's mark, it promises nothing about the rest of the model.
 WEIGHT_FREE_MARK = "tensorferry.weight_free"
+
+_TINY_BYTES = 64
 
 
 @dataclass(eq=False)
@@ -40,6 +42,13 @@ class Document:
     def tensors(self) -> Iterator[pb.TensorProto]:
         """Every tensor message, at any depth."""
         return _tensors_in(self.proto)
+
+    def load_tiny_payloads(self) -> None:
+        """Read them together now. A graph may have thousands, and a stub costs more than each."""
+        payloads = [(tensor, self.payload(tensor)) for tensor in self.tensors()]
+        tiny = [(tensor, blob) for tensor, blob in payloads if blob and blob.size <= _TINY_BYTES]
+        for (tensor, _), data in zip(tiny, read_all([blob for _, blob in tiny]), strict=True):
+            tensor.raw_data = data
 
     def serialize(self) -> Blob:
         return self.splicer.serialize(self.proto)

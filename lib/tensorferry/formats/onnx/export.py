@@ -33,6 +33,7 @@ def document_of(model: Model, options: ExportOptions) -> Document:
     """The model's graph, with the metadata that the user adds."""
     assert model.contents
     document = model.contents.to_onnx(options)
+    document.load_tiny_payloads()
     metadata = document.proto.metadata_props
     for key, value in options.metadata:
         # ONNX's checker refuses a key that occurs twice.

@@ -76,7 +76,7 @@ def test_integers_are_cut_toward_zero_and_rounding_is_brought_back_in_range():
 
 def test_a_long_text_is_parsed_again_in_pieces(monkeypatch):
     monkeypatch.setattr(number_reader, "PIECE_BYTES", 100)
-    monkeypatch.setattr(number_reader, "_TEXT_PIECE_BYTES", 64)
+    monkeypatch.setattr(number_reader, "MAX_VALUE_BYTES", 64)
     values = np.arange(-500, 500, dtype=np.int32)
     text = printed(values).replace(b"0, ", b"0 ,\r\n") + b"\n" * 200
     assert parsed(text, "int32").tolist() == values.tolist()

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from tensorferry import DamagedError
+from tensorferry.blob import Memory
 from tensorferry.errors import SkippedError
 from tensorferry.files import File
-from tensorferry.formats.glow.zip_reader import MAX_RECORD_EXCESS_BYTES
+from tensorferry.formats.base import Probe
+from tensorferry.formats.glow.zip_reader import MAX_RECORD_EXCESS_BYTES, locate
 from tests.lib.formats.glow.helpers import (
     export,
     located,
@@ -60,6 +62,19 @@ def test_every_layout_gives_the_weights_in_order(tmp_path, entries, options):
 def test_stored_weights_are_carved(tmp_path, entries):
     for found in sound(zipped(tmp_path / "m.zip", entries)).tensors.values():
         assert [type(span.blob) for span in found.payload.spans] == [File]
+
+
+def test_neighbouring_records_share_their_reads(tmp_path):
+    class Peeked(Memory):
+        peeks = 0
+
+        def peek(self, offset):
+            self.peeks += 1
+            return super().peek(offset)
+
+    blob = Peeked(zipped(tmp_path / "m.zip", records_of(*WEIGHTS * 20)).read_bytes())
+    assert len(locate(Probe("m.zip", blob)).tensors) == 240
+    assert blob.peeks < 10
 
 
 @pytest.mark.parametrize(
