@@ -8,7 +8,7 @@ from tensorferry.formats.onnx.schema import pb
 from tensorferry.proto.tables import text
 
 # A function is followed once for each call, and thirty lines can make a billion calls.
-MAX_INLINED_SIZE = 10_000_000  # nodes, with their inputs, outputs and attributes
+MAX_INLINED_SIZE = 4_000_000  # nodes, with their inputs, outputs and attributes
 
 Key = tuple[str, str, str]  # domain, name, overload
 

@@ -2,11 +2,11 @@
 
 A row names operators, then has one word for each input. The words after `|` repeat.
 
-    -                      data
-    same cast term part pick   the result is made from it; see `Link`
-    scale zero index divisor exponent   data that needs a stand-in of its own
-    type                   only its type or shape is read
-    !name                  structural, and reported by that name
+    -                                       data
+    same cast term part pick                the result is made from it; see `Link`
+    scale zero index mask divisor exponent  data that needs a stand-in of its own
+    type                                    only its type or shape is read
+    !name                                   structural, and reported by that name
 
 `+` joins words. `real` and `long` widen what a structural input may be.
 """
@@ -46,6 +46,8 @@ SequenceInsert: same same !position
 Resize: - !roi+real !scales+real !sizes
 Upsample: - !scales+real
 TopK: - !k
+Compress: - mask
+NonZero: mask
 OneHot: index !depth+real
 Trilu: - !diagonal
 Dropout: - - !mode
@@ -148,6 +150,7 @@ _USES = {
     "scale": DATA | values.SCALE,
     "zero": DATA | values.ZERO_POINT,
     "index": DATA | values.INDEX,
+    "mask": DATA | values.MASK,
     "pick": values.INDEX,
     "divisor": values.DIVISOR,
     "exponent": values.EXPONENT,

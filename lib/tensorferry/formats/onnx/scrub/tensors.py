@@ -16,7 +16,7 @@ from tensorferry.formats import fill
 from tensorferry.formats.onnx.document import Document
 from tensorferry.formats.onnx.schema import ELEMENT_TYPES, PAYLOAD_FIELDS, pb
 from tensorferry.formats.onnx.scrub import glow, values
-from tensorferry.limits import KIB
+from tensorferry.limits import KIB, MIB
 from tensorferry.options import ScrubOptions
 from tensorferry.proto.tables import text
 
@@ -74,6 +74,9 @@ class Replacer:
             self._replace_strings(tensor, uses, distinct)
         elif distinct:
             self._attach(tensor, fill.computed(element_type, tuple(tensor.dims), _positions))
+        elif uses & values.MASK and before and element_type in dtypes.NATIVE_BITS:
+            elements = partial(_leading_ones, _count_nonzero(before, element_type))
+            self._attach(tensor, fill.computed(element_type, tuple(tensor.dims), elements))
         else:
             self._attach(tensor, self._numbers(tensor, element_type, uses))
 
@@ -123,6 +126,15 @@ def blank_strings(count: int, uses: int) -> Iterator[bytes]:
 
 def _positions(first: int, count: int) -> NDArray[np.int64]:
     return np.arange(first, first + count)
+
+
+def _count_nonzero(payload: Blob, element_type: str) -> int:
+    pieces = (payload.read(at, min(MIB, payload.size - at)) for at in range(0, payload.size, MIB))
+    return sum(int(np.count_nonzero(np.frombuffer(piece, element_type))) for piece in pieces)
+
+
+def _leading_ones(ones: int, first: int, count: int) -> NDArray[np.bool_]:
+    return _positions(first, count) < ones
 
 
 def _coordinates(dense: tuple[int, ...], first: int, count: int) -> NDArray[np.int64]:

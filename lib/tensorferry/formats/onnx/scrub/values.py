@@ -14,8 +14,9 @@ INDEX_TERM = 1 << 4  # it takes part in the arithmetic that gives an index
 DIVISOR = 1 << 5
 EXPONENT = 1 << 6
 NUMERAL = 1 << 7  # it is cast, so a string must spell a number
-REAL = 1 << 8  # its structural use takes numbers that are not integers
-LONG = 1 << 9  # its structural use has an entry for each output, and not for each axis
+MASK = 1 << 8  # the number of its elements that are not zero is the shape of a result
+REAL = 1 << 9  # its structural use takes numbers that are not integers
+LONG = 1 << 10  # its structural use has an entry for each output, and not for each axis
 
 
 class Reach(IntEnum):

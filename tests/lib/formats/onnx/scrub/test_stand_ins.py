@@ -77,6 +77,21 @@ def test_constants_that_a_runtime_folds_still_fold(nodes, constants):
     assert regressions(original) == []
 
 
+@pytest.mark.parametrize("fill", ["zeros", "random"])
+def test_a_mask_selects_as_many_as_it_did_and_not_the_same_ones(fill):
+    nodes = [
+        node("NonZero", "mask", "found"),
+        node("Squeeze", "found axes", "columns"),
+        node("Gather", "x columns", "some", axis=1),
+        node("MatMul", "some w", "y"),
+    ]
+    mask = [False, True, False, False, False, True]
+    original = model(nodes, None, MATRIX, mask=mask, axes=[0], w=np.ones((2, 3), "f"))
+    scrubbed = scrub(original, fill=fill)
+    assert scrubbed.array("mask").tolist() == sorted(mask, reverse=True)
+    assert run(scrubbed.data)[0].shape == (2, 3)
+
+
 def test_random_keeps_a_normalisation_finite():
     nodes = [
         node("Sub", "x mean", "centred"),
