@@ -1,0 +1,208 @@
+"""The three things that are done with a layout: read, write and scrub.
+
+A layout is a function that names a component's fields in order, through a `Body`. Each call gives
+back the field's value, whichever way the bytes are going, so later fields can depend on it.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+from tensorferry.blob import Blob, join
+from tensorferry.errors import DamagedError
+from tensorferry.formats.mlnet.component import Component, Fields
+from tensorferry.formats.mlnet.cursor import MAX_ROWS, Cursor, i32, inside
+from tensorferry.formats.mlnet.keyfile import Version
+from tensorferry.formats.mlnet.values import Filler
+
+T = TypeVar("T")
+
+
+class Source(Cursor):
+    def __init__(self, blob: Blob, strings: Sequence[str], hollow: bool) -> None:
+        super().__init__(blob)
+        self.strings = strings
+        self.hollow = hollow  # a scrub left the learned values out, and only their counts in
+
+
+class Sink:
+    def __init__(self, strings: dict[str, int]) -> None:
+        self.strings = strings  # each distinct one, in order of first use
+        self._parts: list[Blob | bytes] = []
+        self._pending = bytearray()
+
+    def add(self, part: Blob | bytes | None) -> None:
+        if isinstance(part, bytes):
+            self._pending += part
+        elif part is not None:
+            self._parts += [bytes(self._pending), part]
+            self._pending.clear()
+
+    def string_id(self, text: str) -> int:
+        return self.strings.setdefault(text, len(self.strings))
+
+    def blob(self) -> Blob:
+        return join([*self._parts, bytes(self._pending)])
+
+
+class Kind(ABC, Generic[T]):
+    """How one sort of value is spelled, and what a scrub leaves of it."""
+
+    @abstractmethod
+    def read(self, source: Source) -> T: ...
+
+    @abstractmethod
+    def write(self, value: T, sink: Sink) -> None: ...
+
+    @abstractmethod
+    def scrub(self, value: T, filler: Filler) -> T: ...
+
+
+StandIn = Callable[[Filler], T] | None
+
+
+class Body(ABC):
+    def __init__(self, version: Version, fields: Fields) -> None:
+        self.version = version
+        self.fields = fields  # of the row that is being described
+
+    @abstractmethod
+    def field(self, name: str, kind: Kind[T], stand_in: StandIn[T] = None) -> T:
+        """The next field. `stand_in` says what a scrub puts there, if its kind's rule will not."""
+
+    @abstractmethod
+    def entry(self, name: str, kind: Kind[Any], *, optional: bool = False) -> None:
+        """A side entry: another file in the component's folder."""
+
+    @abstractmethod
+    def has(self, name: str, evidence: Callable[[int], bool]) -> bool:
+        """Whether a field is there, where only the number of bytes left can tell a reader."""
+
+    @abstractmethod
+    def _list(self, name: str) -> None:
+        """The count before a list of rows."""
+
+    def children(self, *names: str) -> None:  # noqa: B027
+        """Components that must lie below this one."""
+
+    def fault(self, cause: str) -> None:  # noqa: B027
+        """Damage that leaves the fields readable."""
+
+    def rows(self, name: str) -> Iterator[int]:
+        """An i32 count, then that many rows. Inside the loop, fields belong to the row."""
+        self._list(name)
+        return self.again(name)
+
+    def again(self, name: str) -> Iterator[int]:
+        """More fields for each row of an earlier list."""
+        outer = self.fields
+        for index, row in enumerate(outer[name]):
+            self.fields = row
+            yield index
+        self.fields = outer
+
+
+class Reader(Body):
+    def __init__(self, component: Component, version: Version, source: Source) -> None:
+        super().__init__(version, {})
+        self._component = component
+        self._source = source
+        self.faults: list[str] = []
+
+    def field(self, name: str, kind: Kind[T], stand_in: StandIn[T] = None) -> T:
+        with inside(name.replace("_", " ")):
+            value = self.fields[name] = kind.read(self._source)
+        return value
+
+    def entry(self, name: str, kind: Kind[Any], *, optional: bool = False) -> None:
+        if name in self._component.entries:
+            blob = self._component.entries[name]
+            source = Source(blob, self._source.strings, self._source.hollow)
+            try:
+                self.fields[name] = kind.read(source)
+                source.finish()
+            except DamagedError as error:
+                raise EntryError(name, str(error)) from None
+        elif not optional:
+            raise EntryError(name, "it is absent")
+
+    def has(self, name: str, evidence: Callable[[int], bool]) -> bool:
+        return evidence(self._source.left)
+
+    def _list(self, name: str) -> None:
+        with inside(name):
+            self.fields[name] = [{} for _ in range(self._source.count(1, MAX_ROWS))]
+
+    def children(self, *names: str) -> None:
+        for name in names:
+            if name not in self._component.children:
+                raise DamagedError(f"its child {name!r} is absent")
+
+    def fault(self, cause: str) -> None:
+        self.faults.append(cause)
+
+
+class EntryError(Exception):
+    """Damage in a side entry, and not in the `Model.key` that is being read."""
+
+    def __init__(self, name: str, cause: str) -> None:
+        super().__init__(cause)
+        self.name = name
+
+
+class Writer(Body):
+    def __init__(self, version: Version, fields: Fields) -> None:
+        super().__init__(version, fields)
+        self.sink = Sink({})
+        self.entries: dict[str, Blob] = {}
+
+    def field(self, name: str, kind: Kind[T], stand_in: StandIn[T] = None) -> T:
+        value: T = self.fields[name]
+        kind.write(value, self.sink)
+        return value
+
+    def entry(self, name: str, kind: Kind[Any], *, optional: bool = False) -> None:
+        if name in self.fields or not optional:
+            sink = Sink(self.sink.strings)
+            kind.write(self.fields[name], sink)
+            self.entries[name] = sink.blob()
+
+    def has(self, name: str, evidence: Callable[[int], bool]) -> bool:
+        return name in self.fields
+
+    def _list(self, name: str) -> None:
+        self.sink.add(i32(len(self.fields[name])))
+
+
+class Scrubber(Body):
+    """Builds new fields. A value gets there only through its kind's rule, or a stand-in."""
+
+    def __init__(self, version: Version, original: Mapping[str, Any], filler: Filler) -> None:
+        super().__init__(version, {})
+        self._originals = {id(self.fields): original}  # by the row that replaces each
+        self._filler = filler
+
+    @property
+    def _original(self) -> Mapping[str, Any]:
+        return self._originals[id(self.fields)]
+
+    def field(self, name: str, kind: Kind[T], stand_in: StandIn[T] = None) -> T:
+        filler = self._filler.at(name)
+        original: Any = self._original.get(name)  # absent if a stand-in led down another branch
+        value = stand_in(filler) if stand_in else kind.scrub(original, filler)
+        self.fields[name] = value
+        return value
+
+    def entry(self, name: str, kind: Kind[Any], *, optional: bool = False) -> None:
+        if name in self._original:
+            self.field(name, kind)
+
+    def has(self, name: str, evidence: Callable[[int], bool]) -> bool:
+        return name in self._original
+
+    def _list(self, name: str) -> None:
+        rows: list[Fields] = [{} for _ in self._original[name]]
+        self._originals.update(zip(map(id, rows), self._original[name], strict=True))
+        self.fields[name] = rows

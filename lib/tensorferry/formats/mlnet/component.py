@@ -1,0 +1,53 @@
+"""A model as a tree of components."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from tensorferry.blob import Blob
+from tensorferry.formats.mlnet.keyfile import Header
+
+Fields = dict[str, Any]
+
+
+@dataclass(eq=False)
+class Component:
+    """A folder of the zip. Only the root may have no `Model.key`, and so no header."""
+
+    header: Header | None
+    fields: Fields | None = None  # what its layout describes; None if it has none, or is damaged
+    children: dict[str, Component] = field(default_factory=dict)
+    entries: dict[str, Blob] = field(default_factory=dict)  # those that no layout describes
+    path: str = ""
+    damage: str | None = None
+
+    @property
+    def loader(self) -> str:
+        return self.header.loader if self.header else "a component with no header"
+
+    @property
+    def label(self) -> str:
+        return f"{self.loader} at {self.path or '/'!r}"
+
+    def __getitem__(self, name: str) -> Any:
+        assert self.fields is not None
+        return self.fields[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return (self.fields or {}).get(name, default)
+
+    def walk(self) -> Iterator[Component]:
+        yield self
+        for child in self.children.values():
+            yield from child.walk()
+
+
+def below(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+def numbered(stem: str, count: int) -> list[str]:
+    """The names of a list of children."""
+    return [f"{stem}_{index:03}" for index in range(count)]

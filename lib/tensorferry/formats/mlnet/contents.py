@@ -1,0 +1,95 @@
+"""Locate an ML.NET zip: its pipeline, its tensors and its checksums."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from tensorferry.blob import Blob
+from tensorferry.errors import DamagedError, UsageError
+from tensorferry.formats.archive import Archive
+from tensorferry.formats.base import Contents, Output, Probe
+from tensorferry.formats.mlnet.component import below
+from tensorferry.formats.mlnet.cursor import inside
+from tensorferry.formats.mlnet.describe import details_of
+from tensorferry.formats.mlnet.embedded import Embedded, SavedModel
+from tensorferry.formats.mlnet.idv import Schema
+from tensorferry.formats.mlnet.reader import SCHEMA_ENTRY, Pipeline, named_entries, read_pipeline
+from tensorferry.formats.mlnet.scrub import scrub_pipeline
+from tensorferry.formats.mlnet.tensors import tensors_of
+from tensorferry.options import ExportOptions, ScrubOptions
+
+if TYPE_CHECKING:
+    from tensorferry.formats.onnx.document import Document
+
+
+@dataclass(eq=False, kw_only=True)
+class MlnetContents(Contents):
+    pipeline: Pipeline
+
+    def scrub(self, name: str, options: ScrubOptions) -> Output:
+        return scrub_pipeline(self.pipeline, name, options)
+
+    def to_onnx(self, options: ExportOptions) -> Document:
+        from tensorferry.formats.mlnet.convert import to_onnx
+
+        return to_onnx(self.pipeline)
+
+
+def locate(probe: Probe) -> MlnetContents:
+    entries = named_entries(probe.archive or Archive(probe.blob))
+    pipeline = read_pipeline({path: entry.blob for path, entry in entries.items()})
+    tensors = list(tensors_of(pipeline))
+    for tensor in tensors:
+        tensor.check = entries[tensor.details["entry"]].check
+    covered = {tensor.details["entry"] for tensor in tensors if tensor.payload}
+    checks = [entry.check for path, entry in entries.items() if path not in covered]
+    checks += [partial(_check_schema, *each) for each in _schemas(pipeline)]
+    return MlnetContents(
+        tensors, details_of(pipeline), list(damage_in(pipeline)), checks, pipeline=pipeline
+    )
+
+
+def damage_in(pipeline: Pipeline) -> Iterator[str]:
+    for component in pipeline.components:
+        if component.damage:
+            yield component.damage
+        for name, value in (component.fields or {}).items():
+            if isinstance(value, Embedded | SavedModel) and value.contents:
+                entry = below(component.path, name)
+                yield from (f"entry {entry!r}: {cause}" for cause in value.contents.damage)
+
+
+def _schemas(pipeline: Pipeline) -> Iterator[tuple[str, Schema]]:
+    if pipeline.schema and SCHEMA_ENTRY in pipeline.root.entries:
+        yield SCHEMA_ENTRY, pipeline.schema
+    for component in pipeline.components:
+        for name, value in (component.fields or {}).items():
+            if isinstance(value, Schema):
+                yield below(component.path, name), value
+
+
+def _check_schema(entry: str, schema: Schema) -> None:
+    with inside(f"entry {entry!r}"):
+        schema.check()
+
+
+def saved_model_files(probe: Probe, path: str | None) -> dict[str, Blob]:
+    """The checked files of the one SavedModel in a zip, or of that in the component at `path`."""
+    entries = named_entries(probe.archive or Archive(probe.blob))
+    pipeline = read_pipeline({name: entry.blob for name, entry in entries.items()})
+    for cause in damage_in(pipeline):
+        raise DamagedError(f"{probe.name}: {cause}")
+    found = {each.path: each for each in pipeline.components if each.get("TFSavedModel")}
+    chosen = [each for each in found.values() if path in (None, each.path)]
+    if len(chosen) != 1:
+        raise UsageError(
+            f"{probe.name} has a SavedModel in {', '.join(map(repr, found))}; name one component"
+            if found
+            else f"{probe.name} holds no SavedModel"
+        )
+    entries[below(chosen[0].path, "TFSavedModel")].check()
+    saved: SavedModel = chosen[0]["TFSavedModel"]
+    return saved.files

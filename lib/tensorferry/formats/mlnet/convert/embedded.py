@@ -1,0 +1,179 @@
+"""An embedded ONNX model, as the body of a Scan over the batch.
+
+ML.NET runs such a model once for each row, on tensors of a fixed shape. Nothing says that its
+first axis is a batch, or that it treats rows apart, so only a loop is sure to agree with it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from tensorferry.formats.mlnet.codecs import CODECS, ColumnType
+from tensorferry.formats.mlnet.component import Component
+from tensorferry.formats.mlnet.convert.graph import Graph, UnconvertibleError, value_info
+from tensorferry.formats.mlnet.convert.scope import Lazy, Scope, Value
+from tensorferry.formats.mlnet.signatures import Port, onnx_ports
+from tensorferry.formats.onnx.document import Document
+from tensorferry.formats.onnx.schema import pb
+from tensorferry.limits import KIB
+from tensorferry.proto.tables import text
+
+_DEFAULT_DOMAIN = ("", "ai.onnx")
+_READ_BY_CONVERTER = KIB  # constants up to this size may be shapes or scales
+
+
+def opset_of(step: Component) -> int:
+    imports = step["OnnxModel"].contents.proto.opset_import
+    return max((each.version for each in imports if each.domain in _DEFAULT_DOMAIN), default=0)
+
+
+def onnx_step(scope: Scope, step: Component) -> dict[str, Lazy]:
+    declared_inputs, declared_outputs = onnx_ports(step["OnnxModel"].contents.proto.graph)
+    shapes = {row["name"]: tuple(row["shape"]) for row in step.get("shapes", ())}
+    inputs = _ports(step.get("inputs") or [step["input"]], declared_inputs, shapes)
+    outputs = _ports(step.get("outputs") or [step["output"]], declared_outputs, shapes)
+    if unfed := declared_inputs.keys() - inputs.keys():
+        raise UnconvertibleError(f"no column feeds its input {min(unfed)!r}")
+    sources = [scope.read(name, port.column_type()) for name, port in inputs.items()]
+    make = partial(_scanned, scope.graph, step, inputs, outputs)
+    return scope.predict(step, sources, list(outputs), make)
+
+
+def _ports(
+    names: Sequence[str], declared: dict[str, Port], shapes: dict[str, tuple[int, ...]]
+) -> dict[str, Port]:
+    for name in names:
+        if name not in declared:
+            raise UnconvertibleError(f"its model has no input or output {name!r}")
+        if declared[name].element_type not in CODECS:
+            raise UnconvertibleError(f"{name!r} is a {declared[name].element_type}")
+    return {name: declared[name].shaped(shapes.get(name)) for name in names}
+
+
+def _scanned(
+    graph: Graph, step: Component, inputs: dict[str, Port], outputs: dict[str, Port], *fed: Value
+) -> list[Value]:
+    body = _adopted(graph, step)
+    renamed = _rename(graph, body)
+    graph.proto.initializer.extend(body.initializer)
+    graph.proto.sparse_initializer.extend(body.sparse_initializer)
+    for field in ("initializer", "sparse_initializer", "input", "output", "value_info"):
+        body.ClearField(field)
+    body.name = body.name or "embedded"
+
+    batches, single = [], True
+    for (name, port), value in zip(inputs.items(), fed, strict=True):
+        if value.type.element_type != port.element_type and value.type.key_count is None:
+            raise UnconvertibleError(f"its input {name!r} cannot take a {value.type}")
+        shape = _row_shape(name, port, value)
+        single &= shape[:1] in ((), (1,))
+        items = graph.cast(value.name, port.element_type) if value.type.key_count else value.name
+        batches.append(graph.reshape(items, *shape))
+        body.input.append(value_info(renamed[name], port.element_type, list(shape)))
+    for name, port in outputs.items():
+        # The copy lets an output be an input or a weight as well.
+        copy = body.node.add(op_type="Identity", input=[renamed[name]], output=[graph.unique(name)])
+        body.output.append(value_info(copy.output[0], port.element_type, []))
+        body.output[-1].type.tensor_type.ClearField("shape")
+    results = [graph.unique("scan") for _ in outputs]
+    graph.node("Scan", [*batches], results, body=body, num_scan_inputs=len(batches))
+    types = [_result_type(port, single) for port in outputs.values()]
+    return [
+        Value(graph.reshape(result, column.width or -1), column)
+        for result, column in zip(results, types, strict=True)
+    ]
+
+
+def _row_shape(name: str, port: Port, value: Value) -> tuple[int, ...]:
+    """Open dimensions are 1, except that the last of them takes up what the column has over."""
+    if port.shape is None:
+        return value.type.dims or (1,)
+    shape = [extent or 1 for extent in port.shape]
+    open_axes = [axis for axis, extent in enumerate(port.shape) if not extent]
+    if open_axes and (len(open_axes) == 1 or open_axes[:-1] == [0]):
+        shape[open_axes[-1]] = value.width // math.prod(shape)
+    if math.prod(shape) != value.width:
+        raise UnconvertibleError(f"the shape of its input {name!r} does not fit a {value.type}")
+    return tuple(shape)
+
+
+def _result_type(port: Port, single: bool) -> ColumnType:
+    """An open first axis is 1 if every input's was. Any other open axis leaves the width open."""
+    shape = (0,) if port.shape is None else port.shape
+    if port.shape and (shape[0] == 1 or (single and not shape[0])):
+        shape = shape[1:]
+    return ColumnType(CODECS[port.element_type], (shape or (1,)) if all(shape) else (0,))
+
+
+def _adopted(graph: Graph, step: Component) -> pb.GraphProto:
+    """The model's graph in our opset, with its payloads, domains and functions moved to ours."""
+    document: Document = step["OnnxModel"].contents.document()
+    model, target = document.proto, graph.document
+    if 0 < opset_of(step) < graph.opset:
+        model = _upgraded(document, graph.opset)
+    for tensor in Document(model).tensors():
+        if (payload := document.payload(tensor)) is not None:
+            tensor.raw_data = target.splicer.stub(payload)
+    for each in model.opset_import:
+        domain = text(each.domain)
+        if domain in _DEFAULT_DOMAIN:
+            continue
+        if graph.imported.setdefault(domain, each.version) != each.version:
+            raise UnconvertibleError(f"an earlier model imports another version of {domain!r}")
+    defined = {(each.domain, each.name) for each in target.proto.functions}
+    if any((each.domain, each.name) in defined for each in model.functions):
+        raise UnconvertibleError("an earlier model defines a function of the same name")
+    target.proto.functions.extend(model.functions)
+    target.proto.ir_version = max(target.proto.ir_version, model.ir_version)
+    return model.graph
+
+
+def _upgraded(document: Document, opset: int) -> pb.ModelProto:
+    from onnx import shape_inference, version_converter  # takes seconds, so only for old models
+
+    if document.proto.functions or document.proto.graph.sparse_initializer:
+        raise UnconvertibleError(f"its functions or sparse weights cannot move to opset {opset}")
+    for tensor in document.tensors():
+        if (payload := document.payload(tensor)) and payload.size <= _READ_BY_CONVERTER:
+            tensor.raw_data = payload.whole()
+    try:
+        return version_converter.convert_version(document.proto, opset)
+    except (
+        RuntimeError,
+        ValueError,
+        version_converter.ConvertError,
+        shape_inference.InferenceError,
+    ) as error:
+        raise UnconvertibleError(f"its model cannot move to opset {opset}: {error}") from None
+
+
+def _rename(graph: Graph, body: pb.GraphProto) -> dict[str, str]:
+    """Give every value a name that the graph around it lacks: its own, where that is free."""
+    renamed = {"": ""}
+
+    def new(name: str) -> str:
+        if text(name) not in renamed:
+            renamed[text(name)] = graph.unique(name if isinstance(name, str) else "value")
+        return renamed[text(name)]
+
+    for each in _graphs(body):
+        values = (tensor.values for tensor in each.sparse_initializer)
+        infos: list[Any] = [*each.input, *each.output, *each.value_info]
+        for named in (*infos, *each.initializer, *values):
+            named.name = new(named.name)
+        for node in each.node:
+            node.input[:] = [new(name) for name in node.input]
+            node.output[:] = [new(name) for name in node.output]
+        each.ClearField("quantization_annotation")
+    return renamed
+
+
+def _graphs(graph: pb.GraphProto) -> Iterator[pb.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            for inner in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+                yield from _graphs(inner)

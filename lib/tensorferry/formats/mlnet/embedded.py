@@ -1,0 +1,165 @@
+"""The kinds of side entry that hold a file of another format: a schema or a whole model."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from tensorferry import limits
+from tensorferry.blob import Blob
+from tensorferry.errors import DamagedError, RefusedError
+from tensorferry.formats.base import Contents, Probe
+from tensorferry.formats.mlnet import idv
+from tensorferry.formats.mlnet.body import Kind, Sink, Source
+from tensorferry.formats.mlnet.cursor import MAX_I32, MAX_ROWS, i32, inside, str7
+from tensorferry.formats.mlnet.values import Filler
+from tensorferry.formats.onnx.reader import OnnxContents, read_model
+from tensorferry.formats.tensorflow.reader import read_graph, read_saved_model
+from tensorferry.formats.tensorflow.scrub import scrub_graph
+from tensorferry.formats.tensorflow.variables import read_variables
+
+T = TypeVar("T")
+
+SAVED_MODEL_GRAPH = "saved_model.pb"
+MAX_PATH = 1024  # characters, of a zip entry or a file of a SavedModel
+
+_DRIVE = re.compile(r"[A-Za-z]:")
+
+
+@dataclass(frozen=True)
+class Prefixed(Kind[T]):
+    """An i32 count of bytes, then a value that fills them."""
+
+    inner: Kind[T]
+
+    def read(self, source: Source) -> T:
+        return self.inner.read(Source(source.take(source.count(1)), (), source.hollow))
+
+    def write(self, value: T, sink: Sink) -> None:
+        inner = Sink({})
+        self.inner.write(value, inner)
+        blob = inner.blob()
+        if blob.size > MAX_I32:
+            raise RefusedError(f"ML.NET embeds at most {MAX_I32:,} bytes, not {blob.size:,}")
+        sink.add(i32(blob.size))
+        sink.add(blob)
+
+    def scrub(self, value: T, filler: Filler) -> T:
+        return self.inner.scrub(value, filler)
+
+
+class _Schema(Kind[idv.Schema]):
+    def read(self, source: Source) -> idv.Schema:
+        return idv.read_schema(source.take(source.left))
+
+    def write(self, value: idv.Schema, sink: Sink) -> None:
+        sink.add(idv.write_schema(value))
+
+    def scrub(self, value: idv.Schema, filler: Filler) -> idv.Schema:
+        return value.scrubbed()
+
+
+@dataclass(frozen=True, eq=False)
+class Embedded:
+    blob: Blob
+    contents: Contents | None = None  # if it was read from a zip
+
+
+@dataclass(frozen=True)
+class _Model(Kind[Embedded]):
+    locate: Callable[[Blob], Contents]
+    scrubbed: Callable[[Embedded, Filler], Blob]
+
+    def read(self, source: Source) -> Embedded:
+        blob = source.take(source.left)
+        return Embedded(blob, self.locate(blob))
+
+    def write(self, value: Embedded, sink: Sink) -> None:
+        sink.add(value.blob)
+
+    def scrub(self, value: Embedded, filler: Filler) -> Embedded:
+        try:
+            return Embedded(self.scrubbed(value, filler))
+        except RefusedError as error:
+            raise RefusedError(f"entry {filler.label!r}: {error}") from None
+
+
+def _scrubbed_onnx(model: Embedded, filler: Filler) -> Blob:
+    assert isinstance(model.contents, OnnxContents)
+    document = model.contents.scrubbed(filler.options)
+    for reason, names in document.details.get("kept_names", {}).items():
+        # The names of a very long list are cut, but its count must not be.
+        for name in names + [""] * (document.details["kept"][reason] - len(names)):
+            filler.tally.keep(reason, name)
+    for what, count in document.details.get("dropped", {}).items():
+        filler.tally.dropped += [what] * count
+    return document.serialize()
+
+
+@dataclass(frozen=True, eq=False)
+class SavedModel:
+    spelled: dict[str, Blob]  # by path, with the separator of the system that wrote it
+    contents: Contents | None = None
+
+    @property
+    def files(self) -> dict[str, Blob]:
+        return {path.replace("\\", "/"): blob for path, blob in self.spelled.items()}
+
+
+def check_paths(paths: Iterable[str]) -> None:
+    """Refuse paths that would leave their folder, or collide, on any system."""
+    files: set[tuple[str, ...]] = set()
+    folders: set[tuple[str, ...]] = set()
+    for path in paths:
+        parts = tuple(path.replace("\\", "/").split("/"))
+        if {"", ".", ".."} & set(parts) or _DRIVE.match(path) or "\0" in path:
+            raise DamagedError(f"path {path!r} is not a relative path that stays in its folder")
+        above = {parts[:depth] for depth in range(1, len(parts))}
+        if parts in files or parts in folders or above & files:
+            raise DamagedError(f"path {path!r} collides with another")
+        files.add(parts)
+        folders |= above
+
+
+class _SavedModel(Kind[SavedModel]):
+    """An i32 count of files, and for each its path, an i64 size and its bytes."""
+
+    def read(self, source: Source) -> SavedModel:
+        listed = []
+        for _ in range(source.count(9, MAX_ROWS)):
+            path = source.text()
+            with inside(f"file {path[:MAX_PATH]!r}"):
+                limits.enforce(len(path), MAX_PATH, "characters in a path")
+                listed.append((path, source.take(source.number("q"))))
+        check_paths(path for path, _ in listed)
+        files = SavedModel(dict(listed)).files
+        contents = Contents()
+        try:
+            if SAVED_MODEL_GRAPH in files:
+                with inside(SAVED_MODEL_GRAPH):
+                    contents = read_saved_model(files[SAVED_MODEL_GRAPH])
+            # First, so that a variable is never displaced from its key by a constant's.
+            contents.tensors[:0] = read_variables(files)
+        except DamagedError as error:
+            contents.damage.append(str(error))
+        return SavedModel(dict(listed), contents)
+
+    def write(self, value: SavedModel, sink: Sink) -> None:
+        sink.add(i32(len(value.spelled)))
+        for path, blob in value.spelled.items():
+            sink.add(str7(path) + struct.pack("<q", blob.size))
+            sink.add(blob)
+
+    def scrub(self, value: SavedModel, filler: Filler) -> SavedModel:
+        what = f"the TensorFlow SavedModel in {filler.label!r}, with its variables,"
+        filler.tally.unknown(what, filler.options)
+        return SavedModel({})
+
+
+SCHEMA = _Schema()
+ONNX_MODEL = Prefixed(_Model(lambda blob: read_model(blob, Probe("", blob)), _scrubbed_onnx))
+GRAPH_DEF = Prefixed(_Model(read_graph, lambda m, f: scrub_graph(m.blob, f.options, f.tally)))
+SAVED_MODEL = _SavedModel()

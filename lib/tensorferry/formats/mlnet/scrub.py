@@ -1,0 +1,85 @@
+"""Rebuild a pipeline without what it learned. No entry of the original is copied."""
+
+from dataclasses import replace
+
+from tensorferry.blob import Blob, Memory
+from tensorferry.formats.base import Output
+from tensorferry.formats.mlnet import idv
+from tensorferry.formats.mlnet.body import Scrubber
+from tensorferry.formats.mlnet.component import Component, below
+from tensorferry.formats.mlnet.keyfile import HEADERLESS, KEY, Header, write_key
+from tensorferry.formats.mlnet.layouts import layout_of
+from tensorferry.formats.mlnet.reader import MARK_ENTRY, ROLES_ENTRY, SCHEMA_ENTRY, Pipeline
+from tensorferry.formats.mlnet.values import Filler
+from tensorferry.formats.mlnet.writer import write_model
+from tensorferry.formats.scrubbing import Tally
+from tensorferry.options import ScrubOptions
+
+# What ML.NET writes for people to read, and can do without: copies of learned values, the
+# training command, and the machine that built the release.
+_TEXT_COPIES = (
+    *("AffineNormalizer.txt", "CdfNormalizer.txt", "BinNormalizer.txt", "Calibrator.txt"),
+    *("Terms.txt", "Header.txt", "TrainingInfo/Command.txt", "TrainingInfo/Version.txt"),
+)
+_REWRITTEN = (SCHEMA_ENTRY, ROLES_ENTRY, MARK_ENTRY)
+# ML.NET reads the roles with a text loader, whose settings it takes from these comments.
+_ROLES_HEAD = (
+    *("#@ TextLoader{", "#@   header+", "#@   sep=tab", "#@   col=Role:TX:0"),
+    *("#@   col=Column:TX:1", "#@ }", "Role\tColumn"),
+)
+
+
+def scrub_pipeline(pipeline: Pipeline, name: str, options: ScrubOptions) -> Output:
+    if options.fill == "mindspore":
+        options = replace(options, fill="empty")
+    tally = Tally()
+    root = _scrubbed(pipeline.root, Filler(options, tally), is_folder=not pipeline.root.header)
+    root.entries |= _top_entries(pipeline, options)
+    strays = [
+        below(component.path, entry)
+        for component in pipeline.root.walk()
+        if component.fields is not None or component is pipeline.root
+        for entry in component.entries
+        if entry not in _TEXT_COPIES and (component.path or entry not in _REWRITTEN)
+    ]
+    warnings = tally.warnings()
+    if strays:
+        more = f", and {len(strays) - 1:,} more" if len(strays) > 1 else ""
+        warnings.append(f"left out what no component reads: entry {strays[0]!r}{more}")
+    return Output({name: write_model(root)}, warnings, tally.details())
+
+
+def _scrubbed(component: Component, filler: Filler, is_folder: bool = False) -> Component:
+    result = Component(component.header)
+    if component.header and component.fields is not None:
+        layout = layout_of(component.header)
+        assert layout
+        scrubber = Scrubber(component.header.written, component.fields, filler)
+        layout.describe(scrubber)
+        result.fields = scrubber.fields
+    elif not is_folder:
+        filler.tally.unknown(f"the unknown component {component.label}", filler.options)
+        # Only its name stays, so that the pipeline keeps its shape.
+        if component.header:
+            result.entries[KEY] = write_key(_emptied(component.header), Memory(b""), [])
+        else:
+            result.entries[HEADERLESS] = Memory(b"")
+    for name, child in component.children.items():
+        result.children[name] = _scrubbed(child, filler.at(name))
+    return result
+
+
+def _emptied(header: Header) -> Header:
+    """Version 0.0 is older than any layout, so no reader looks for fields in the empty body."""
+    return replace(header, written=(0, 0), needed=(0, 0))
+
+
+def _top_entries(pipeline: Pipeline, options: ScrubOptions) -> dict[str, Blob]:
+    entries: dict[str, Blob] = {MARK_ENTRY: Memory(options.fill.encode())}
+    if SCHEMA_ENTRY in pipeline.root.entries:
+        assert pipeline.schema
+        entries[SCHEMA_ENTRY] = idv.write_schema(pipeline.schema.scrubbed())
+    if ROLES_ENTRY in pipeline.root.entries:
+        lines = [*_ROLES_HEAD, *map("\t".join, pipeline.roles), ""]
+        entries[ROLES_ENTRY] = Memory("\n".join(lines).encode(errors="surrogateescape"))
+    return entries

@@ -1,0 +1,81 @@
+"""Turn the learned fields of a pipeline, and its embedded models' weights, into tensors."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from tensorferry.errors import DamagedError
+from tensorferry.formats.mlnet.component import Component, Fields, below
+from tensorferry.formats.mlnet.embedded import Embedded, SavedModel
+from tensorferry.formats.mlnet.idv import KEY_VALUES, Schema
+from tensorferry.formats.mlnet.keyfile import KEY
+from tensorferry.formats.mlnet.learned import Bins
+from tensorferry.formats.mlnet.reader import Pipeline
+from tensorferry.formats.mlnet.values import MAX_DENSE_BYTES, Sparse, Values
+from tensorferry.tensor import Tensor
+
+_SIDE_ENTRIES = {"class_values": "TrainSchema"}
+
+
+def tensors_of(pipeline: Pipeline) -> Iterator[Tensor]:
+    """Each tensor's details name the zip entry that holds it."""
+    found = [
+        (component, name, value)
+        for component in pipeline.components
+        for name, value in (*_leaves(component.fields or {}), *_class_values(component))
+    ]
+    spread = sum(value.dense_bytes for *_, value in found if isinstance(value, Sparse))
+    for component, name, value in found:
+        if isinstance(value, Embedded | SavedModel) and value.contents:
+            entry = below(component.path, name)
+            for tensor in value.contents.tensors:
+                yield replace(tensor, details=tensor.details | {"entry": entry})
+        for suffix, values, details in _parts(value, spread <= MAX_DENSE_BYTES):
+            payload = None if pipeline.fill == "empty" else values.payload()
+            details = details | {"entry": below(component.path, _SIDE_ENTRIES.get(name, KEY))}
+            full_name = _full_name(component, name + suffix)
+            yield Tensor(full_name, values.element_type, values.shape, payload, details=details)
+
+
+def _leaves(fields: Fields, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every field, with those in a list's rows named like `vocabularies.0.terms`."""
+    for name, value in fields.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            for index, row in enumerate(value):
+                yield from _leaves(row, f"{prefix}{name}.{index}.")
+        else:
+            yield prefix + name, value
+
+
+def _class_values(component: Component) -> Iterator[tuple[str, Values]]:
+    with suppress(DamagedError):  # the check of the schema reports damage
+        if values := class_values(component):
+            yield "class_values", values
+
+
+def class_values(prediction: Component) -> Values | None:
+    """What a multiclass model's classes stand for, in the order of its scores."""
+    schema: Schema | None = prediction.get("TrainSchema")
+    label = schema.find(prediction.get("label_column")) if schema else None
+    return label.annotation(KEY_VALUES) if label else None
+
+
+def _full_name(component: Component, name: str) -> str:
+    return below(component.path, name).replace("/", ".")
+
+
+def _parts(value: Any, dense: bool) -> Iterator[tuple[str, Values, dict[str, Any]]]:
+    if isinstance(value, Values) and value.count:
+        yield "", value, {}
+    elif isinstance(value, Bins):
+        yield ".bounds", value.bounds, {}
+        yield ".counts", Values.of("int32", value.counts), {}
+    elif isinstance(value, Sparse) and dense:
+        yield "", value.dense(), {"stored_values": value.indices.size}
+    elif isinstance(value, Sparse):
+        details = {"dense_shape": list(value.shape)}
+        if len(value.shape) == 2:
+            yield ".row_starts", Values.of("int32", value.row_starts), details
+        yield ".indices", Values.of("int32", value.indices), details
+        yield ".values", value.values, details

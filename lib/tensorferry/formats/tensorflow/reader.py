@@ -1,0 +1,118 @@
+"""Locate the constants of a GraphDef, wherever an attribute can hold a tensor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from tensorferry import limits
+from tensorferry.blob import Blob
+from tensorferry.errors import DamagedError, RefusedError
+from tensorferry.formats.base import SCRUB_MARK, Contents, Output
+from tensorferry.formats.onnx.document import Document
+from tensorferry.formats.onnx.reader import damage_of
+from tensorferry.formats.scrubbing import Tally
+from tensorferry.formats.tensorflow import payloads, schema
+from tensorferry.formats.tensorflow.scrub import FILL_ATTRIBUTE, scrub_graph
+from tensorferry.options import ExportOptions, ScrubOptions
+from tensorferry.proto.tables import text
+from tensorferry.proto.walker import Holder, Outline, Schema
+from tensorferry.tensor import Tensor
+
+
+@dataclass(eq=False, kw_only=True)
+class TensorFlowContents(Contents):
+    graph: Any  # the outline of the GraphDef, or of a SavedModel's first
+
+    def to_onnx(self, options: ExportOptions) -> Document:
+        raise RefusedError("a TensorFlow graph cannot be converted to ONNX")
+
+    def scrub(self, name: str, options: ScrubOptions) -> Output:
+        raise RefusedError("a SavedModel cannot be scrubbed; freeze it to a GraphDef first")
+
+
+@dataclass(eq=False, kw_only=True)
+class GraphContents(TensorFlowContents):
+    blob: Blob
+
+    def scrub(self, name: str, options: ScrubOptions) -> Output:
+        tally = Tally()
+        scrubbed = scrub_graph(self.blob, options, tally)
+        return Output({name: scrubbed}, tally.warnings(), tally.details())
+
+
+def read_graph(blob: Blob) -> GraphContents:
+    outline = _walk(schema.GRAPH, blob, "GraphDef")
+    graph = outline.message
+    if not graph.node:
+        raise DamagedError("not a GraphDef: it has no nodes")
+    details = _graph_details(graph)
+    tensors = _constants(outline, hollow=details.get("scrubbed") == "empty")
+    return GraphContents(tensors, details, damage_of(tensors), blob=blob, graph=graph)
+
+
+def read_saved_model(blob: Blob) -> TensorFlowContents:
+    """Locate the constants of a `saved_model.pb`. Its variables are in other files."""
+    outline = _walk(schema.SAVED_MODEL, blob, "SavedModel")
+    graphs = [each.graph_def for each in outline.message.meta_graphs]
+    if not graphs:
+        raise DamagedError("not a SavedModel: it has no graph")
+    details = {"meta_graphs": [_graph_details(graph) for graph in graphs]}
+    tensors = _constants(outline, hollow=False)
+    return TensorFlowContents(tensors, details, damage_of(tensors), graph=graphs[0])
+
+
+def _walk(root: Schema[Any], blob: Blob, what: str) -> Outline[Any]:
+    try:
+        return root.walk(blob)
+    except DamagedError as error:
+        raise DamagedError(f"not a whole {what}: {error}") from None
+
+
+def _constants(outline: Outline[Any], hollow: bool) -> list[Tensor]:
+    tensors = []
+    implied = 0
+    for holder in outline.holders:
+        tensor = _described(holder)
+        tensors.append(tensor)
+        if hollow and not holder.payloads:
+            continue
+        try:
+            tensor.payload, more = payloads.payload_of(holder, tensor.shape)
+            implied += more
+        except DamagedError as error:
+            tensor.details["damage"] = str(error)
+    limits.enforce(implied, payloads.MAX_IMPLIED_BYTES, "bytes of repeated values")
+    return tensors
+
+
+def _described(holder: Holder) -> Tensor:
+    """A Const's value takes the name of its node. Any other tensor is called after its place."""
+    message = holder.message
+    tensor = Tensor("", schema.element_type(message.dtype), schema.shape_of(message.tensor_shape))
+    names = []
+    for parent, field, position in holder.path:
+        if field in ("node", "node_def"):
+            names.append(text(getattr(parent, field)[position].name))
+        elif field == "attr" and parent.DESCRIPTOR.name != "OpDef":
+            names.append(text(parent.attr[position].key))
+        elif field == "function":
+            tensor.details["function"] = text(parent.function[position].signature.name)
+    if names[1:] == ["value"]:
+        tensor.name = names[0]
+    else:
+        tensor.alias = ".".join(names)
+        tensor.details["place"] = holder.place
+    return tensor
+
+
+def _graph_details(graph: Any) -> dict[str, Any]:
+    details: dict[str, Any] = {
+        "producer": graph.versions.producer,
+        "inputs": [text(node.name) for node in graph.node if node.op == "Placeholder"],
+        "nodes": len(graph.node),
+    }
+    for node in graph.node:
+        if node.name == SCRUB_MARK:
+            details["scrubbed"] = text(schema.attribute(node, FILL_ATTRIBUTE).s)
+    return details
