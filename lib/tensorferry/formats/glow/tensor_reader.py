@@ -20,7 +20,8 @@ _HEADER = re.compile(LEAD + b"(%b)" % type_string.PATTERN.pattern.encode())
 _BOM = b"\xef\xbb\xbf"
 _FIRST_VALUE = re.compile(rb"[ \t]*[\r\n]\s*(?:%b(?:[\s,;|]|\Z)|\Z)" % NUMBER)
 _PRINTABLE = re.compile(rb"[\t-\r -~]*")
-_PROSE = re.compile(rb"[^\0-\x08\x0e-\x1f]*?[A-Za-z]{2,} [A-Za-z]{2,}[^\0-\x08\x0e-\x1f]*")
+CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")  # no text has these
+_WORDS = re.compile(rb"[A-Za-z]{2} [A-Za-z]{2}")
 
 
 class _File:
@@ -104,7 +105,7 @@ def _is_type(header: re.Match[bytes], probe: Probe) -> bool:
     body = probe.head[header.end() :]
     values = _FIRST_VALUE.match(body)
     if header["kind"].decode().lower() in KINDS:
-        return bool(values or not _PROSE.fullmatch(body))
+        return bool(values or CONTROL.search(body) or not _WORDS.search(body))
     if header["quant"].startswith(b"[S:"):
         return True
     binary = probe.suffix == ".bin" and not _PRINTABLE.fullmatch(body)

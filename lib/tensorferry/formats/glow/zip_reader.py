@@ -1,6 +1,5 @@
 """Read zip mode as one ONNX model, whose initializers are the weight records."""
 
-import re
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
@@ -9,6 +8,7 @@ from tensorferry.errors import DamagedError, SkippedError
 from tensorferry.formats.archive import Archive, Entry, Window
 from tensorferry.formats.base import Output, Probe
 from tensorferry.formats.glow import records, zip_writer
+from tensorferry.formats.glow.tensor_reader import CONTROL
 from tensorferry.formats.onnx import bare, reader, textproto
 from tensorferry.formats.onnx.document import Document
 from tensorferry.formats.onnx.schema import ELEMENT_TYPES, PAYLOAD_FIELDS, pb, schema_of
@@ -22,7 +22,6 @@ MAX_RECORD_EXCESS_BYTES = 16 * limits.MIB
 # No shape bounds the other entries. Past the excess above, they may inflate this many times.
 MAX_INFLATION = 200
 
-_CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")  # a binary model has these in its first tags
 _WIDEST_ELEMENT = 1 + wire.MAX_VARINT_BYTES  # in a typed field, with its tag
 _LEADING_FIELDS = limits.MAX_RANK + 8
 
@@ -114,7 +113,7 @@ class _Unread:
 def _walk_model(entry: Entry) -> tuple[Outline[pb.ModelProto], bool]:
     _check_inflation(entry)
     try:
-        is_text = entry.blob.size > 0 and not _CONTROL.search(entry.blob.peek(0))
+        is_text = entry.blob.size > 0 and not CONTROL.search(entry.blob.peek(0))
         return reader.walk_model(
             textproto.to_binary(entry.blob) if is_text else entry.blob
         ), is_text
