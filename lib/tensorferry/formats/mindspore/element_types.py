@@ -1,6 +1,7 @@
 """What MindSpore's three formats call each element type."""
 
 from tensorferry import dtypes
+from tensorferry.formats.onnx.schema import ELEMENT_TYPES
 from tensorferry.tensor import Tensor
 
 OPAQUE = "mindspore:"
@@ -29,22 +30,7 @@ CKPT_TYPES = {name.lower(): element_type for element_type, name in CKPT_NAMES.it
 CKPT_TYPES["int4"] = "Int4"
 
 MINDIR_TYPES = {
-    1: "float32",
-    2: "uint8",
-    3: "int8",
-    4: "uint16",
-    5: "int16",
-    6: "int32",
-    7: "int64",
-    8: dtypes.STRING,
-    9: "bool",
-    10: "float16",
-    11: "float64",
-    12: "uint32",
-    13: "uint64",
-    14: "complex64",
-    15: "complex128",
-    16: "bfloat16",
+    **{code: ELEMENT_TYPES[code] for code in range(1, 17)},  # only these are ONNX's
     17: "float64",
     18: "Int4",
 }

@@ -73,7 +73,7 @@ def is_onnx_layout(probe: Probe) -> bool:
 def is_anf(probe: Probe) -> bool:
     if not probe.head.startswith(_OPENS_WITH_NUMBER):
         return is_bare_graph(probe)
-    fields = _by_number(_fields(probe, count=6))
+    fields = _by_number(probe.fields or _fields(probe, count=6))  # a cut file has no `fields`
     wire_types = {1: VARINT, 2: LEN, 3: VARINT, 4: LEN, 5: LEN, 7: None}
     if 4 not in fields or any(
         wire_types.get(n, f.wire_type) != f.wire_type for n, f in fields.items()
