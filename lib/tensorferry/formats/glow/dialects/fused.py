@@ -88,7 +88,8 @@ def _bytes(numbers: Value, dtype: str) -> Value:
         binade = (firsts.take(higher) <= magnitude).where(higher, binade)
     mantissa = ((magnitude - firsts.take(binade)) / steps.take(binade)).op("Round")
     mantissa = (binade < signs - 1).where(mantissa, 0).cast("int64")
-    binade = (numbers < 0).where(binade + signs, binade)
+    negative = numbers.op("Min", numbers.op("Reciprocal")) < 0  # so is -0
+    binade = negative.where(binade + signs, binade)
     bits = binade * (1 << info.nmant) + mantissa  # a mantissa that rounds up carries
     places = _place_values(dtype)
     digits = bits.along(0, 3) / places % 256

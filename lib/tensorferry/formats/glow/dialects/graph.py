@@ -83,6 +83,10 @@ class Value:
     def cast(self, dtype: str) -> Value:
         return self if dtype == self.dtype else self.op("Cast", to=DATA_TYPES[dtype])
 
+    def widened(self) -> Value:
+        """In a type that arithmetic can be done in."""
+        return self.cast(WIDER.get(self.dtype, self.dtype))
+
     def reshape(self, *shape: int) -> Value:
         require(
             UNKNOWN in self.shape or math.prod(shape) == self.size,
@@ -272,15 +276,15 @@ class Graph:
         self, op_type: str, inputs: Sequence[Value], attributes: dict[str, Any], results: int
     ) -> list[Value]:
         names = [self.name(f"{self.scope}/{op_type}") for _ in range(results)]
-        node = helper.make_node(
-            op_type, [each.name for each in inputs], names, names[0], **attributes
-        )
         types = {each.name: _type_proto(each) for each in inputs}
         try:
+            node = helper.make_node(
+                op_type, [each.name for each in inputs], names, names[0], **attributes
+            )
             inferred = shape_inference.infer_node_outputs(
                 _schema(op_type), node, types, self.constants, None, OPSETS, IR_VERSION
             )
-        except (shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        except (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
             given = ", ".join(f"{each.dtype}{list(each.shape)}" for each in inputs[:8])
             raise RefusedError(f"ONNX's {op_type} cannot take {given}: {error}") from None
         self._nodes.append(node)

@@ -79,7 +79,7 @@ class Operand:
         if self.element.family == "fused":
             return fused.dequantize(self.stored, self.element.kind)
         if self.element.family != "quantized":
-            return self.stored.cast(WIDER.get(self.stored.dtype, self.stored.dtype))
+            return self.stored.widened()
         # DequantizeLinear cannot have an offset outside the stored type, nor any for int32.
         parameters = self.element.parameters("input")
         exact = self.stored.dtype in WIDER and abs(parameters.offset) < _FLOAT32_INTEGERS // 2

@@ -190,6 +190,7 @@ class _Reader:
             both, unsaved = self._pairs[name]
             # Of a node that reads both results, the writer counts only one use.
             return both if step.inputs.count(name) > 1 else unsaved
+        require(self._translation.has(name), f"{LOST} the node or input that gives {name!r}")
         return [self._translation.operand(name)]
 
     def _either(

@@ -48,18 +48,18 @@ def max_pool(node: Node, x: Moved) -> tuple[Value, Value]:
     places, _ = _image(node, node.graph.range(x.size).reshape(*x.shape))
     window = Window.of(node, image)
     # ONNX's indices are into another layout, and name the first of equal values, not the last.
-    largest, inside = image, node.graph.constant(True, "bool")
+    largest, inside = image.widened(), node.graph.constant(True, "bool")
     for axis, starts, length in _starts(image, window):
         values, _ = gather_windows(largest, axis, starts, length)
         candidates, _ = gather_windows(places, axis, starts, length)
         top = values.reduce("ReduceMax", [axis + 1], keep=True)
-        tied = values.cast("float64").op("Equal", top.cast("float64"))
-        places = tied.where(candidates, 0).reduce("ReduceMax", [axis + 1])
+        places = values.op("Equal", top).where(candidates, 0).reduce("ReduceMax", [axis + 1])
         largest = top.reshape(*places.shape)
         inside &= ((starts > -length) & (starts < image.shape[axis])).along(axis, image.rank)
     if _touches_input(window):
         return restore(image.op("MaxPool", **window.attributes())), restore(places)
-    return restore(inside.where(largest, node.fill((), 0))), restore(inside.where(places, 0))
+    largest = inside.where(largest.cast(image.dtype), node.fill((), 0))
+    return restore(largest), restore(inside.where(places, 0))
 
 
 @rule("AvgPool", plain=_plain_pool("AveragePool", CountIncludePads="count_include_pad"))

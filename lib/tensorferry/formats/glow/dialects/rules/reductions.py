@@ -16,12 +16,24 @@ from tensorferry.formats.glow.dialects.registry import (
 )
 
 _ONE_AXIS = {"Axis": "axes"}
+_STEPS = {"ReduceSum": "Add", "ReduceProd": "Mul"}  # onnxruntime reduces integers as doubles
 
 
 def _reduced(node: Node, x: Value, op_type: str, axes: list[int]) -> Value:
     """Glow lets the result have any shape with the right number of elements."""
-    result, shape = x.reduce(op_type, axes), node.results[0].shape
+    exact = not x.floating and op_type in _STEPS and x.size
+    result = _halved(x, _STEPS[op_type], *axes) if exact else x.reduce(op_type, axes)
+    shape = node.results[0].shape
     return result.reshape(*shape) if shape and math.prod(shape) == result.size else result
+
+
+def _halved(x: Value, op_type: str, axis: int) -> Value:
+    """Combine the halves of an axis until one element is left."""
+    while (extent := x.shape[axis]) > 1:
+        half = extent // 2
+        pairs = x.slice(axis, 0, half).op(op_type, x.slice(axis, half, 2 * half))
+        x = pairs.join([x.slice(axis, 2 * half, extent)] if extent % 2 else [], axis)
+    return x.take(0, axis)
 
 
 def _over_axes(name: str) -> None:

@@ -40,6 +40,7 @@ for _kind in ("Floor", "Ceil", "Round"):
     _number_function(_kind, rounds=True)
 
 
+# Not a kind of Glow's, but the plain writer's name for a Pow by 2.
 @rule("Sqr", elementwise=True, plain=_FROM_POW)
 def square(node: Node, x: Number) -> Value:
     return x * x
