@@ -7,8 +7,7 @@ from contextlib import suppress
 
 from tensorferry.errors import StorageError
 from tensorferry.model import PLAIN
-from tensorferry.source import Source
-from tensorferry.storage import Location, connect
+from tensorferry.storage import Location, Storage, connect
 from tensorferry_jobs.listing import SourceVisit, is_document
 from tensorferry_jobs.report import Result
 
@@ -16,9 +15,8 @@ from tensorferry_jobs.report import Result
 class Deletable:
     """Gathers what `verify --source` has just compared. With no location, it does nothing."""
 
-    def __init__(self, location: Location | None, source: Source) -> None:
+    def __init__(self, location: Location | None) -> None:
         self._location = None if location is None else connect(location).parent()
-        self._source = source.storage
         self._models: list[str] = []
         self._others: set[str] = set()  # data files, and plain files that might be one
         self._unsafe: list[str] = []  # models that are not listed
@@ -39,24 +37,24 @@ class Deletable:
         else:
             self._others.add(result.model)
 
-    def write(self, visit: SourceVisit, *, whole_source: bool) -> None:
+    def write(self, visit: SourceVisit, source: Storage, *, whole_source: bool) -> None:
         if self._location is None:
             return
         # A model that is new or changed may need data files of which the store knows nothing.
         infos = []
         for name in self._unsafe:
             with suppress(StorageError):
-                infos.append(self._source.stat(name))
+                infos.append(source.stat(name))
         claims = list(visit.survey(infos))
         self._needed.update(name for each in claims for name in each.names)
         all_known = whole_source and len(claims) == len(self._unsafe)
         names = {*self._models, *self._others} if all_known else set(self._models) - self._others
-        self._save(sorted(names - self._needed))
+        root = source.url.rstrip("/")
+        self._save([f"{root}/{name}" for name in sorted(names - self._needed)])
 
-    def _save(self, names: list[str]) -> None:
+    def _save(self, paths: list[str]) -> None:
         if self._location:
             # Whole paths, each ended by NUL: no name can then pass for an option or for two names.
-            root = self._source.url.rstrip("/")
-            data = b"".join(os.fsencode(f"{root}/{name}\0") for name in names)
+            data = b"".join(os.fsencode(f"{path}\0") for path in paths)
             folder, name = self._location
             folder.save(name, data)

@@ -12,7 +12,7 @@ from typing import Any, Unpack
 from tensorferry.errors import CorruptError, UsageError
 from tensorferry.files import FileInfo
 from tensorferry.storage import Location, Options, connect
-from tensorferry.storage.local import TEMPORARY_PREFIX
+from tensorferry.storage.temporary import TEMPORARY_PREFIX
 from tensorferry.store import keys
 from tensorferry.store.commits import COMMITS, MODELS, Commit
 from tensorferry.store.root import Store

@@ -53,14 +53,18 @@ def verify(
             run.selection.take_slice(slice)
         if source is None and (deletable is not None or prefix is not None):
             raise UsageError("--deletable and --prefix need --source")
+        if deletable is not None and run.dry_run:
+            raise UsageError("a dry run compares nothing, so it cannot write --deletable")
         root = connect(store, store_options)
-        stored = Store.open(root)
         if source is None:
+            stored = Store.open(root)
             run.start(root)
             verification = _Verification(stored, None, "", run.dry_run)
             return run.record(_alone(run, verification, iter(stored.current().values())))
         originals = connect(source, source_options, follow_links=follow_links)
         run.keep_apart(originals, root, deletable)
+        safe = Deletable(deletable)
+        stored = Store.open(root)
         files = Source.at(originals, listed=run.selection.names is None)
         current = stored.current()
         if prefix is None:
@@ -68,7 +72,7 @@ def verify(
         lead = f"{checked_prefix(prefix)}/" if prefix else ""
         run.start(root, originals)
         verification = _Verification(stored, files.storage, lead, run.dry_run)
-        return run.record(_with_source(run, verification, files, current, deletable))
+        return run.record(_with_source(run, verification, files, current, safe))
 
 
 def _prefix_of(store: Store, current: Current, source: Storage) -> str:
@@ -93,10 +97,9 @@ def _with_source(
     verification: _Verification,
     source: Source,
     current: Current,
-    deletable: Location | None,
+    safe: Deletable,
 ) -> Iterator[Result]:
     visit = SourceVisit(run, source)
-    safe = Deletable(None if run.dry_run else deletable, source)
     seen: set[str] = set()
 
     def plan(files: Iterator[FileInfo]) -> Iterator[Task | Result | Unclaimed]:
@@ -118,7 +121,7 @@ def _with_source(
         for result in _alone(run, verification, (current[k] for k in current if k not in seen)):
             result.warnings.append("it is not in this source, so only its digests were checked")
             yield result
-    safe.write(visit, whole_source=run.selection.everything and source.only is None)
+    safe.write(visit, source.storage, whole_source=run.selection.everything and source.only is None)
 
 
 @dataclass(frozen=True)

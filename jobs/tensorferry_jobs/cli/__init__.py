@@ -42,8 +42,11 @@ def execute(arguments: Sequence[str] | None = None) -> int:
 def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
-    # Dask would log each worker's death at length; the report says what came of it.
-    logging.getLogger("distributed").disabled = True
+    if os.environ.get("TENSORFERRY_DEBUG"):
+        logging.basicConfig()
+        logging.getLogger("tensorferry").setLevel(logging.DEBUG)
+    else:  # the libraries log tracebacks, and whole URLs, of faults that the report explains
+        logging.disable()
     try:
         code = execute()
     except _Stopped as stopped:

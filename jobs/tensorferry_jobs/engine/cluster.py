@@ -15,8 +15,6 @@ from tensorferry.storage import Storage, redact
 if TYPE_CHECKING:
     from distributed import Client
 
-logger = logging.getLogger("tensorferry")
-
 WORKER_WAIT_SECONDS = 600
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
 

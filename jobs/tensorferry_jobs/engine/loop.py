@@ -37,6 +37,7 @@ _LONG_RUN_BYTES = 32 * GIB
 _FIRST_LOOK_SECONDS = 2.0
 _RECOUNT_SECONDS = 2.0
 _FAILURES_BEFORE_DOUBT = 32
+_NARROWING = 8
 _DEATHS_ALONE = 2  # so that one unlucky kill blames nobody
 
 
@@ -53,7 +54,8 @@ class _Gathering:
 class _Item:
     task: Task
     part_of: tuple[_Gathering, int] | None = None
-    deaths: int = 0  # of workers that had it
+    company: int = _BATCH_TASKS  # the most tasks in its batch; 0 to run with nothing else at all
+    deaths_alone: int = 0
 
     @property
     def abandoned(self) -> bool:
@@ -143,14 +145,15 @@ class Engine:
             future.add_done_callback(self._ended.put)
 
     def _next_batch(self, window: int) -> list[_Item]:
-        if any(items[0].deaths > 1 for items in self._running.values()):
+        if any(not items[0].company for items in self._running.values()):
             return []
         items: list[_Item] = []
         room = _BATCH_BYTES
         count = min(_BATCH_TASKS, -(-len(self._waiting) // window))
         while self._waiting and len(items) < count:
             item = self._waiting[0]
-            if items and (item.task.size > room or item.deaths or items[0].deaths):
+            count = min(count, item.company)
+            if items and (item.task.size > room or len(items) >= count):
                 break
             self._waiting.popleft()
             if item.abandoned:
@@ -181,7 +184,7 @@ class Engine:
             finished = future.result()
         except KilledWorker:
             for item in items:
-                yield from self._suspect(item)
+                yield from self._suspect(item, len(items))
             return
         except Exception as error:
             raise RunError(redact(f"the cluster lost a task: {error!r}")) from None
@@ -193,12 +196,13 @@ class Engine:
         if finished.fatal:
             raise RunError(finished.fatal)
 
-    def _suspect(self, item: _Item) -> Iterator[Any]:
-        """Dask blames every task of a dead worker. So retry each singly, and then all alone."""
-        item.deaths += 1
-        if item.deaths == 1:
+    def _suspect(self, item: _Item, company: int) -> Iterator[Any]:
+        """Dask blames every task of a dead worker. So retry in ever smaller batches, then alone."""
+        item.deaths_alone += not item.company
+        item.company = -(-company // _NARROWING) if company > 1 or item.company > 1 else 0
+        if item.company:
             self._waiting.appendleft(item)
-        elif item.deaths < 2 + _DEATHS_ALONE:
+        elif item.deaths_alone < _DEATHS_ALONE:
             self._suspects.append(item)
         else:
             cause = "it kills its worker every time, as when memory runs out"

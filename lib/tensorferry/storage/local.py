@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import errno
 import os
-import secrets
 import stat
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import PurePosixPath
-from typing import BinaryIO
 
 from tensorferry.blob import Range
 from tensorferry.errors import (
@@ -20,13 +17,14 @@ from tensorferry.errors import (
     OutsideError,
     RunError,
     StorageError,
+    TensorferryError,
     UsageError,
 )
 from tensorferry.files import File, FileInfo
 from tensorferry.storage.base import Storage, Unlisted, check_name
+from tensorferry.storage.temporary import TEMPORARY_PREFIX as TEMPORARY_PREFIX
+from tensorferry.storage.temporary import Temporary
 from tensorferry.threads import overlap
-
-TEMPORARY_PREFIX = ".tensorferry-tmp-"
 
 _DISK_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS}
 _ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG}
@@ -47,7 +45,7 @@ class LocalStorage(Storage):
         return f"{self.url.rstrip('/')}/{check_name(name)}"
 
     def _holds(self, path: str) -> bool:
-        return PurePosixPath(os.path.realpath(path)).is_relative_to(self.url)
+        return f"{os.path.realpath(path)}/".startswith(f"{self.url.rstrip('/')}/")
 
     def kind(self) -> str | None:
         try:
@@ -150,13 +148,14 @@ class LocalStorage(Storage):
         self._sync(_folders_above([name]))
 
     def _replace(self, path: str, data: bytes, *, sync: bool) -> None:
-        with _translated(path), _Temporary(os.path.dirname(path)) as temporary:
-            with temporary.open() as stream:
-                stream.write(data)
+        try:
+            with Temporary(path) as temporary:
+                temporary.write(data)
                 if sync:
-                    stream.flush()
-                    os.fsync(stream.fileno())
-            temporary.rename(path)
+                    os.fsync(temporary.descriptor)
+                temporary.rename()
+        except OSError as error:  # not `_translated`, which would cost a tenth of a small write
+            raise _translate(path, error) from None
 
     def flush(self, names: Collection[str]) -> None:
         if self.fsync:
@@ -171,20 +170,16 @@ class LocalStorage(Storage):
         folder = os.path.dirname(path)
         if not self._holds(folder):
             raise OutsideError(f"{file.name}: a link on its way leaves {self.url}")
-        with (
-            _translated(path),
-            _Temporary(folder) as temporary,
-            temporary.open(unnamed=True) as stream,
-        ):
-            stream.writelines(file.stream())
-            stream.flush()
+        with _translated(path), Temporary(path, unnamed=True) as temporary:
+            for piece in file.stream():
+                temporary.write(piece)
             if file.info.mode is not None:
-                os.fchmod(stream.fileno(), file.info.mode & _PERMISSIONS)
+                os.fchmod(temporary.descriptor, file.info.mode & _PERMISSIONS)
             if file.info.mtime_ns is not None:
-                os.utime(stream.fileno(), ns=(file.info.mtime_ns, file.info.mtime_ns))
+                os.utime(temporary.descriptor, ns=(file.info.mtime_ns, file.info.mtime_ns))
             if self.fsync:
-                os.fsync(stream.fileno())
-            (temporary.rename if overwrite else temporary.link)(path)
+                os.fsync(temporary.descriptor)
+            (temporary.rename if overwrite else temporary.link)()
         self._sync(_folders_above([file.name]))
 
     def remove(self, names: Sequence[str]) -> None:
@@ -208,69 +203,23 @@ class LocalStorage(Storage):
             os.makedirs(self.url, exist_ok=True)
 
 
-class _Temporary:
-    """A file beside its destination, gone unless it is renamed or linked."""
-
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
-        self._path = f"{folder}/{TEMPORARY_PREFIX}{secrets.token_hex(8)}"
-        self._unnamed: int | None = None
-        self._renamed = False
-
-    def __enter__(self) -> _Temporary:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if not self._renamed:
-            with suppress(OSError):
-                os.unlink(self._path)
-
-    def open(self, *, unnamed: bool = False) -> BinaryIO:
-        """With `unnamed`, even a killed process leaves nothing behind, where Linux allows it."""
-        if not os.path.isdir(self._folder):
-            try:
-                os.makedirs(self._folder, exist_ok=True)
-            except (FileExistsError, NotADirectoryError):
-                raise StorageError(f"{self._folder}: a file is in the folder's place") from None
-        if unnamed and os.path.isdir("/proc/self/fd"):
-            with suppress(OSError):  # NFS, among others, has no such files
-                self._unnamed = os.open(self._folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
-                return open(self._unnamed, "wb")
-        return open(self._path, "xb")
-
-    def link(self, path: str) -> None:
-        """Give the file its name, unless that name is taken."""
-        if self._unnamed is not None:
-            # Any `src_dir_fd` makes Python call linkat(), which alone follows the /proc link.
-            os.link(f"/proc/self/fd/{self._unnamed}", path, src_dir_fd=self._unnamed)
-            return
-        try:
-            os.link(self._path, path)
-        except OSError:  # FAT and most bucket mounts have no hard links
-            if os.path.lexists(path):
-                raise FileExistsError from None
-            self.rename(path)
-
-    def rename(self, path: str) -> None:
-        if self._unnamed is not None:
-            self.link(self._path)
-        os.replace(self._path, path)
-        self._renamed = True
-
-
 @contextmanager
 def _translated(path: str) -> Iterator[None]:
     try:
         yield
-    except FileExistsError:
-        raise ExistsError(f"{path} already exists") from None
     except OSError as error:
-        message = f"{path}: {error.strerror or error}"
-        if error.errno in _DISK_FAULTS:
-            raise RunError(message) from None
-        if isinstance(error, PermissionError):
-            raise DeniedError(message) from None
-        raise (MissingError if error.errno in _ABSENT else StorageError)(message) from None
+        raise _translate(path, error) from None
+
+
+def _translate(path: str, error: OSError) -> TensorferryError:
+    if isinstance(error, FileExistsError):
+        return ExistsError(f"{path} already exists")
+    message = f"{path}: {error.strerror or error}"
+    if error.errno in _DISK_FAULTS:
+        return RunError(message)
+    if isinstance(error, PermissionError):
+        return DeniedError(message)
+    return MissingError(message) if error.errno in _ABSENT else StorageError(message)
 
 
 def _leaves(path: str) -> str:

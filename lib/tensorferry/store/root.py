@@ -12,7 +12,7 @@ from tensorferry.errors import MissingError, RunError, UsageError
 from tensorferry.files import FileInfo
 from tensorferry.model import Model
 from tensorferry.storage import Storage, Unlisted
-from tensorferry.storage.local import TEMPORARY_PREFIX
+from tensorferry.storage.temporary import TEMPORARY_PREFIX
 from tensorferry.store import keys
 from tensorferry.store.arrays import METADATA, group_json
 from tensorferry.store.commits import COMMITS, Commit

@@ -1,0 +1,161 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+import zarr
+
+from tensorferry_jobs import progress
+from tensorferry_jobs.cli import execute
+from tensorferry_jobs.cli.commands import tensorferry
+from tensorferry_jobs.terminal import parse_size
+from tests.archives import linear_model, put, tree, weights
+from tests.processes import finish, start
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(*arguments):
+        code = execute([str(each) for each in arguments])
+        return code, *capsys.readouterr()
+
+    return call
+
+
+def test_a_migration_from_start_to_end(cli, source, store, target, tmp_path):
+    code, out, err = cli("migrate", source, store, "--report", tmp_path / "r.jsonl")
+    assert (code, err) == (0, "")
+    assert out.startswith("migrate: 5 done | 6 files")
+    rows = [json.loads(line) for line in (tmp_path / "r.jsonl").read_text().splitlines()]
+    row = next(row for row in rows if row["model"] == "ext/m.onnx")
+    assert (row["files"][1], row["format"], row["status"], row["error"]) == (
+        "ext/m.bin",
+        "onnx",
+        "done",
+        None,
+    )
+    assert cli("verify", store, "--source", source, "--quiet") == (0, "", "")
+    assert cli("restore", store, target)[0] == 0
+    assert tree(target) == tree(source)
+
+
+def test_exit_codes(cli, source, store, tmp_path):
+    put(source / "cut.onnx", b"\x08\x01\x3a\x7f")
+    code, out, _ = cli("migrate", source, store, "--quiet")
+    assert (code, out.startswith("damaged: cut.onnx: ")) == (1, True)
+    assert cli("migrate", source, store)[0] == 0
+    for wrong in (
+        ["migrate", tmp_path / "typo", store],
+        ["migrate", source],
+        ["migrate", source, store, "--inline-below", "much"],
+        ["migrate", source, store, "--files-from", tmp_path / "typo"],
+        ["migrate", "nothing://here", store],
+        ["export", source, tmp_path / "out", "--to", "pickle"],
+        ["ls", source],
+        ["show", store, "a.onxx"],
+    ):
+        code, out, err = cli(*wrong)
+        assert (code, out, "rror: " in err) == (2, "", True), wrong
+
+
+def test_ls_lists_models_and_a_models_history(cli, source, store):
+    cli("migrate", source, store)
+    put(source / "a.onnx", linear_model(7))
+    cli("migrate", source, store)
+    rows = json.loads(cli("ls", store, "--json")[1])
+    assert [(row["model"], row["revisions"]) for row in rows][:2] == [
+        ("README.md", 1),
+        ("a.onnx", 2),
+    ]
+    history = json.loads(cli("ls", store, "a.onnx", "--json")[1])
+    assert [row["current"] for row in history] == [True, False]
+    assert history[0]["time"] > history[1]["time"]
+    assert len(cli("ls", store, "--history")[1].splitlines()) == 6
+
+
+def test_show_gives_the_same_for_a_file_a_folder_and_a_store(cli, source, store):
+    cli("migrate", source, store)
+    places = [[source / "a.onnx"], [source, "a.onnx"], [store, "a.onnx"]]
+    file, folder, stored = (json.loads(cli("show", *place, "--json")[1]) for place in places)
+    array = zarr.open_array(store / stored["tensors"][0]["array"], mode="r")
+    assert (array[...] == weights(1)).all()
+    for tensor in stored["tensors"]:
+        del tensor["array"]
+    assert file == folder == {key: stored[key] for key in file}
+    assert "float32[40, 30]" in cli("show", store, "a.onnx")[1]
+    assert len(json.loads(cli("show", source, "--json")[1])) == 3
+
+
+def test_names_stay_text_in_the_terminal(cli, tmp_path, store):
+    name = "\x1b[2Jev\u202eil\r\udc9b.onnx"
+    model = linear_model()
+    model.graph.initializer[0].name = model.producer_name = "\x1b]0;title\x07"
+    put(tmp_path / "in" / name, model)
+    put(tmp_path / "in" / f"bad{name}", b"noise")
+    commands = [["migrate", tmp_path / "in", store], ["ls", store], ["show", store], ["ls", name]]
+    for command in commands:
+        _, out, err = cli(*command)
+        assert "\\x1b[2J" in out + err
+        assert (out + err).replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize("name", tensorferry.commands)
+def test_each_commands_help_has_an_example(cli, name):
+    code, out, _ = cli(name, "--help")
+    assert code == 0
+    assert f"Example:\n    tensorferry {name} " in out
+
+
+def test_help_imports_nothing_heavy():
+    script = "from tensorferry_jobs.cli import execute; import sys; execute(['migrate', '-h'])\n"
+    script += "sys.exit(' '.join({'numpy', 'dask', 'fsspec', 'rich'} & set(sys.modules)) or 0)"
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_migrating_imports_neither_onnx_nor_ml_dtypes(source, store):
+    script = (
+        f"import sys, tensorferry_jobs as j; assert j.migrate(*{[str(source), str(store)]}).ok\n"
+    )
+    script += "sys.exit(' '.join({'onnx', 'ml_dtypes', 'zarr'} & set(sys.modules)) or 0)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(("words", "offered"), [("mi", "migrate"), ("export a b --to np", "npz")])
+def test_the_shell_completes_commands_and_options(words, offered):
+    asking = {"_TENSORFERRY_COMPLETE": "bash_complete", "COMP_WORDS": f"tensorferry {words}"}
+    asking["COMP_CWORD"] = str(len(words.split()))
+    assert finish(start(env=os.environ | asking))[1] == f"plain,{offered}\n"
+
+
+def test_without_a_terminal_progress_is_a_log_line(cli, source, store, monkeypatch):
+    monkeypatch.setattr(progress, "_LINE_SECONDS", 0)
+    assert " migrate: " in cli("migrate", source, store)[2]
+    assert cli("migrate", source, store, "--force", "--quiet") == (0, "", "")
+
+
+def test_in_a_terminal_progress_is_a_bar(source, store):
+    ours, theirs = pty.openpty()
+    process = start("migrate", source, store, stderr=theirs, env=os.environ | {"TERM": "xterm"})
+    code, out, _ = finish(process)
+    shown = os.read(ours, 65536)
+    os.close(ours), os.close(theirs)
+    assert (code, out.startswith("migrate: 5 done")) == (0, True)
+    assert b" files" in shown
+
+
+def test_a_reader_that_stops_early_sees_no_traceback(source, store, cli):
+    cli("migrate", source, store)
+    reading, writing = os.pipe()
+    os.close(reading)
+    process = start("ls", store, stdout=writing)
+    os.close(writing)
+    assert finish(process)[2] == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "size"), [("4096", 4096), ("64k", 65536), ("64 KiB", 65536), ("1.5MB", 1_500_000)]
+)
+def test_sizes_as_people_type_them(text, size):
+    assert parse_size(text) == size

@@ -1,0 +1,73 @@
+import os
+import shutil
+import time
+
+import pytest
+
+import tensorferry_jobs as jobs
+from tensorferry.errors import RunError
+from tests.archives import by_model, group_of, linear_model, put, tree
+
+
+def age(folder, days):
+    then = time.time() - days * 86400
+    for path in folder.rglob("*"):
+        os.utime(path, (then, then))
+
+
+def numbers(store, place):
+    return sorted(int(path.name.split("@")[1][:6]) for path in (store / place).glob("a.onnx@*"))
+
+
+def add_revisions(source, store, *contents):
+    for content in contents:
+        put(source / "a.onnx", content)
+        jobs.migrate(source, store, fsync=False)
+
+
+def test_bare_prune_takes_only_uncommitted_revisions_idle_for_a_week(source, store):
+    add_revisions(source, store, linear_model(1), linear_model(2))
+    models = store / "models"
+    for name in ("old@000001-aa", "stirring@000001-bb"):
+        shutil.copytree(group_of(store, "a.onnx"), models / name)
+    age(store, 8)
+    os.utime(models / "stirring@000001-bb/w/c.0.0")
+    kept = {name for name in tree(models) if not name.startswith("old@")}
+    assert [each.model for each in jobs.prune(store, dry_run=True) if each.pending] == ["old"]
+    assert (models / "old@000001-aa").exists()
+    assert by_model(jobs.prune(store))["old"].details["freed_bytes"] > 0
+    assert set(tree(models)) == kept
+    assert not (models / "old@000001-aa").exists()
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_keep_drops_the_oldest(request, source, store, split):
+    if split:
+        request.getfixturevalue("tiny_chunks")
+    add_revisions(source, store, *map(linear_model, range(4)))
+    assert jobs.prune(store, keep=2).counts == {"done": 1, "unchanged": 4}
+    assert numbers(store, "commits") == numbers(store, "models") == [3, 4]
+    assert jobs.verify(store, source=source).ok
+
+
+def test_the_newest_undamaged_revision_stays(source, store):
+    add_revisions(source, store, linear_model(1), linear_model(2), b"cut", b"cut again")
+    jobs.prune(store, keep=1)
+    assert numbers(store, "commits") == [2, 4]
+
+
+def test_history_stays_while_the_current_revision_is_corrupt(source, store):
+    add_revisions(source, store, linear_model(1), linear_model(2))
+    (group_of(store, "a.onnx") / "w/c.0.0").unlink()
+    assert by_model(jobs.prune(store, keep=1))["a.onnx"].status == "failed"
+    assert numbers(store, "commits") == numbers(store, "models") == [1, 2]
+
+
+def test_a_commit_that_cannot_be_understood_protects_its_data(source, store):
+    jobs.migrate(source, store)
+    (record,) = (store / "commits").glob("a.onnx@*")
+    record.rename(record.with_suffix(".new.json"))
+    age(store, 8)
+    with pytest.raises(RunError, match="not the name of a commit"):
+        jobs.prune(store)
+    assert numbers(store, "models") == [1]

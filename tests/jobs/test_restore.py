@@ -1,0 +1,94 @@
+from datetime import UTC, datetime
+
+import pytest
+
+import tensorferry_jobs as jobs
+from tensorferry.errors import UsageError
+from tensorferry.storage import connect
+from tensorferry.store.root import Store
+from tests.archives import by_model, group_of, put, put_with_data, statuses, tree
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_a_different_file_is_kept_unless_overwrite_is_given(request, source, store, target, split):
+    if split:
+        request.getfixturevalue("tiny_chunks")
+    jobs.migrate(source, store)
+    original = (source / "ext/m.bin").read_bytes()
+    put(target / "ext/m.bin", original[:-1] + b"?")
+    put(target / "a.onnx", (source / "a.onnx").read_bytes())
+    results = by_model(jobs.restore(store, target))
+    assert (results["ext/m.onnx"].status, results["a.onnx"].status) == ("failed", "unchanged")
+    assert "--overwrite" in results["ext/m.onnx"].error
+    assert tree(target / "ext") == {"m.bin": original[:-1] + b"?"}
+    assert jobs.restore(store, target, overwrite=True).counts == {"done": 1, "unchanged": 4}
+    assert tree(target) == tree(source)
+
+
+def test_restore_runs_no_reader(source, store, target, monkeypatch):
+    jobs.migrate(source, store)
+    monkeypatch.delattr("tensorferry.formats.locate")
+    assert jobs.restore(store, target).counts == {"done": 5}
+
+
+def test_differing_copies_of_a_shared_file_fail_both_models(tmp_path, store, target):
+    put_with_data(tmp_path / "in", "one.onnx", seed=1)
+    jobs.migrate(tmp_path / "in", store)
+    put_with_data(tmp_path / "in", "two.onnx", seed=2)
+    jobs.migrate(tmp_path / "in", store, include="two.onnx")
+    report = jobs.restore(store, target, overwrite=True)
+    assert report.counts == {"failed": 2}
+    assert all("one.onnx" in each.error and "two.onnx" in each.error for each in report)
+    assert tree(target) == {}
+    assert jobs.restore(store, target, include="one.onnx").counts == {"done": 1}
+
+
+def test_a_model_that_fails_leaves_none_of_its_files(source, store, target, tiny_chunks):
+    jobs.migrate(source, store)
+    (group_of(store, "ext/m.onnx") / "@skeleton/c.0").unlink()
+    assert statuses(jobs.restore(store, target))["ext/m.onnx"] == "failed"
+    assert not list(target.glob("ext/*"))
+
+
+def test_a_link_in_the_target_leads_no_write_outside(source, store, target, tmp_path):
+    jobs.migrate(source, store)
+    (tmp_path / "elsewhere").mkdir()
+    target.mkdir()
+    (target / "deep").symlink_to(tmp_path / "elsewhere")
+    (target / "a.onnx").symlink_to(put(tmp_path / "precious", b"mine"))
+    assert statuses(jobs.restore(store, target, overwrite=True))["deep/er/b.onnx"] == "failed"
+    assert list((tmp_path / "elsewhere").iterdir()) == []
+    assert (tmp_path / "precious").read_bytes() == b"mine"
+
+
+@pytest.mark.parametrize("name", ["../escaped", "ext/../../escaped"])
+def test_a_name_in_a_manifest_leads_no_write_outside(source, store, target, name):
+    jobs.migrate(source, store)
+    opened = Store(connect(store))
+    commit = opened.current()["ext/m.onnx"]
+    manifest = opened.revision(commit).manifest
+    manifest.files[1] = manifest.files[1].renamed(name)
+    (store / commit.name).write_bytes(manifest.encode())
+    assert statuses(jobs.restore(store, target))["ext/m.onnx"] == "failed"
+    assert not (target.parent / "escaped").exists()
+
+
+def test_as_of_gives_the_store_as_it_was(source, store, target):
+    jobs.migrate(source, store)
+    before, then = tree(source), datetime.now(UTC)
+    put(source / "README.md", b"later")
+    put(source / "new.txt", b"later")
+    put_with_data(source / "ext", seed=6)
+    jobs.migrate(source, store)
+    report = jobs.restore(store, target, as_of=then.isoformat().replace("+00:00", "z"))
+    assert report.counts == {"done": 5, "skipped": 1}
+    assert tree(target) == before
+    with pytest.raises(UsageError, match="is not a time"):
+        jobs.restore(store, target, as_of="yesterday")
+
+
+def test_what_is_no_store_is_an_error(source, store, target):
+    for location in (source, store):
+        with pytest.raises(UsageError):
+            jobs.restore(location, target)
+    assert not target.exists()
