@@ -36,7 +36,7 @@ class Recipe:
     stem: Callable[[str], str]  # the part of a model's name that its output keeps
     suffix: str
     make: Callable[[Model, str], Output]
-    reads_weights: bool  # if so, their checksums are checked first
+    scrubs: bool = False  # then weights are not read, and a target learns nothing of the source
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,13 +57,15 @@ def derive(
     rules = TypeRules(types)
     run.keep_apart(root, destination)
     source = Source.at(root, listed=run.selection.names is None)
-    origin = Origin(run.job, source.storage.url, recipe.options)
+    url = source.storage.url
+    origin = Origin(run.job, fingerprint(url) if recipe.scrubs else url, recipe.options)
     target: FileTarget | StoreTarget
     current: Mapping[str, Commit] = {}
     if destination.url.lower().endswith(".zarr") or is_store(destination):
         store = Store.create(destination, dry_run=run.dry_run)
         target, current = StoreTarget(store, origin, overwrite, run.dry_run), store.current()
-        run.start(root, destination, history=store)
+        # A report names the source's files, and an error can quote from one.
+        run.start(root, destination, history=None if recipe.scrubs else store)
     else:
         target = FileTarget(destination, origin, overwrite, run.dry_run)
         if not run.dry_run:
@@ -173,7 +175,7 @@ class _Derivation:
         _, *data_files = model.files.values()
         if data_files and self.target.recall(slot := slot_for(data_files), result):
             return slot, None
-        model = formats.checked(model, tensors=self.recipe.reads_weights)
+        model = formats.checked(model, tensors=not self.recipe.scrubs)
         assert model.contents
         if model.damage:
             raise DamagedError(model.damage)

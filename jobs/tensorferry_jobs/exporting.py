@@ -77,7 +77,6 @@ def export(
         stem=str if keep_suffix else _without_suffix,
         suffix=exporter.suffix,
         make=partial(exporter.write, options=options),
-        reads_weights=True,
     )
     with Run("export", shared) as run:
         root = connect(source, source_options, follow_links=follow_links)

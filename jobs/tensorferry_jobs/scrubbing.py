@@ -46,7 +46,7 @@ def scrub(
         drop_structural=drop_structural,
         drop_unknown=drop_unknown,
     )
-    recipe = Recipe(asdict(options), str, "", partial(_scrubbed, options), reads_weights=False)
+    recipe = Recipe(asdict(options), str, "", partial(_scrubbed, options), scrubs=True)
     with Run("scrub", shared) as run:
         root = connect(source, source_options, follow_links=follow_links)
         destination = connect(target, target_options, fsync=fsync)

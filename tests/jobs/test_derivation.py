@@ -91,6 +91,12 @@ def test_a_scrub_never_displaces_an_original(source, store):
     assert jobs.verify(store, source=source).ok
 
 
+def test_a_scrubbed_store_says_nothing_of_its_source(source, store):
+    jobs.scrub(source, store)
+    assert "kept" in tensorferry.open_store(store)["a.onnx"].details
+    assert not any(word in data for data in tree(store).values() for word in (b"/source", b"vocab"))
+
+
 def test_damaged_and_corrupt_models_leave_no_output(source, store, target):
     put(source / "cut.onnx", linear_model().SerializeToString()[:999])
     jobs.migrate(source, store)

@@ -52,6 +52,7 @@ def locate(file: File, files: Files, declared: str | None = None) -> Model:
                 raise DamagedError(f"it is {LFS_POINTER}")
             contents = found.locate(probe)
             limits.enforce(len(contents.tensors), limits.MAX_TENSORS, "tensors")
+            _check_overlap(contents, probe)
     except DamagedError as error:
         contents = Contents(damage=[str(error)])
     except (TensorferryError, MemoryError, ImportError):  # none is the file's fault
@@ -69,6 +70,14 @@ def locate(file: File, files: Files, declared: str | None = None) -> Model:
         absent=tuple(probe.absent),
         contents=contents,
     )
+
+
+def _check_overlap(contents: Contents, probe: Probe) -> None:
+    """Tensors may share a data file's bytes, but a small file must not stand for petabytes."""
+    if held := sum(file.size for file in probe.data_files.values()):
+        claimed = sum(tensor.payload.size for tensor in contents.tensors if tensor.payload)
+        copies = claimed // (held + probe.blob.size)
+        limits.enforce(copies, limits.MAX_OVERLAP, "copies of the files' bytes in tensors")
 
 
 def checked(model: Model, *, tensors: bool = True) -> Model:

@@ -107,7 +107,7 @@ def noise(element_type: str, shape: Sequence[int], label: str, seed: int) -> Ele
 
 # BLAKE3's output is a seekable stream which, unlike NumPy's, is the same in every release.
 def _coin_flips(key: bytes, first: int, count: int) -> NDArray[np.uint8]:
-    return np.frombuffer(blake3(key).digest(count, seek=first), np.uint8) & 1
+    return np.frombuffer(blake3(key).digest(count, seek=first), np.uint8) & np.uint8(1)
 
 
 def _uniform(key: bytes, low: float, high: float, first: int, count: int) -> NDArray[np.float32]:

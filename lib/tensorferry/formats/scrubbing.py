@@ -1,7 +1,9 @@
 """What the scrubbers of all formats share: failing closed, and counting what they keep."""
 
+import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +11,7 @@ from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tensorferry.errors import RefusedError
+from tensorferry.formats.base import SCRUB_MARK
 from tensorferry.options import ScrubOptions
 
 KEPT_KEY = "tensorferry.kept"  # in a scrubbed file's metadata: `Tally.kept`, as JSON
@@ -50,6 +53,17 @@ class Tally:
             return []
         more = f", and {len(self.dropped) - 1:,} more" if len(self.dropped) > 1 else ""
         return [f"dropped {self.dropped[0]}{more}"]
+
+
+def scrub_details(notes: Mapping[str, str]) -> dict[str, Any]:
+    """What a scrub recorded in a file's metadata, as a model's details have it."""
+    details: dict[str, Any] = {}
+    if SCRUB_MARK in notes:
+        details["scrubbed"] = notes[SCRUB_MARK]
+        with suppress(KeyError, ValueError, RecursionError, AttributeError, TypeError):
+            kept = json.loads(notes[KEPT_KEY]).items()
+            details["kept"] = {reason: [str(name) for name in each] for reason, each in kept}
+    return details
 
 
 def unknown_numbers(message: Message) -> list[int]:

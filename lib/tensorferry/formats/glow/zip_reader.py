@@ -165,7 +165,7 @@ def _check_inflation(entry: Entry) -> None:
 
 def _deferred_details(model: pb.ModelProto) -> dict[str, object]:
     marks = (entry for tensor in model.graph.initializer for entry in tensor.metadata_props)
-    return {"deferred": True, **reader.scrub_details(marks)}
+    return {"deferred": True, **reader.mark_details(marks)}
 
 
 @dataclass(frozen=True)

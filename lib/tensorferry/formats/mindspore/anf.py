@@ -9,10 +9,10 @@ from tensorferry.errors import DamagedError
 from tensorferry.formats.base import Contents, Output, Probe
 from tensorferry.formats.mindspore import names, payloads, recognise
 from tensorferry.formats.mindspore.element_types import ANF_TYPES, new_tensor
-from tensorferry.formats.mindspore.mindir import scrub_details
 from tensorferry.formats.mindspore.payloads import Located
 from tensorferry.formats.mindspore.schema import schema_of
 from tensorferry.formats.onnx.reader import damage_of
+from tensorferry.formats.scrubbing import scrub_details
 from tensorferry.options import ScrubOptions
 from tensorferry.proto.tables import text
 from tensorferry.proto.walker import Holder, Outline

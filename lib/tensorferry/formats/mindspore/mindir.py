@@ -1,9 +1,7 @@
 """Locate the tensors of a MINDIR: whole, split in either style, or in the old ONNX layout."""
 
-import json
 import posixpath
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -13,7 +11,6 @@ from tensorferry.blob import Blob
 from tensorferry.errors import DamagedError
 from tensorferry.formats.base import (
     LFS_POINTER,
-    SCRUB_MARK,
     Contents,
     Output,
     Probe,
@@ -24,7 +21,7 @@ from tensorferry.formats.mindspore.element_types import MINDIR_TYPES, OPAQUE, ne
 from tensorferry.formats.mindspore.payloads import Located
 from tensorferry.formats.mindspore.schema import schema_of
 from tensorferry.formats.onnx.reader import damage_of
-from tensorferry.formats.scrubbing import KEPT_KEY
+from tensorferry.formats.scrubbing import scrub_details
 from tensorferry.options import ScrubOptions
 from tensorferry.proto.tables import text
 from tensorferry.proto.walker import Holder, Outline
@@ -73,9 +70,6 @@ def locate(probe: Probe) -> MindirContents:
     tensors = [each.tensor for each in detached + located]
     if probe.data_files:
         details["layout"] = "split, old style" if detached else "split"
-        held = probe.blob.size + sum(file.size for file in probe.data_files.values())
-        claimed = sum(tensor.payload.size for tensor in tensors if tensor.payload)
-        limits.enforce(claimed // held, limits.MAX_OVERLAP, "copies of the files' bytes in tensors")
     damage += damage_of(tensors)
     return MindirContents(
         tensors,
@@ -268,14 +262,3 @@ def _details(model: Any, dialect: str) -> dict[str, Any]:
         "functions": len(functions),
     }
     return details | scrub_details({each.key: text(each.value) for each in model.user_info})
-
-
-def scrub_details(notes: dict[str, str]) -> dict[str, Any]:
-    """What a scrub recorded in a graph file, for `show`."""
-    details: dict[str, Any] = {}
-    if SCRUB_MARK in notes:
-        details["scrubbed"] = notes[SCRUB_MARK]
-        with suppress(KeyError, ValueError, RecursionError, AttributeError, TypeError):
-            kept = json.loads(notes[KEPT_KEY]).items()
-            details["kept"] = {reason: [str(name) for name in each] for reason, each in kept}
-    return details

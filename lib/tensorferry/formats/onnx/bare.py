@@ -57,7 +57,7 @@ def add_initializer(outline: Outline[pb.ModelProto], holder: Holder) -> Holder:
 
 def locate_bare(holders: list[Holder], probe: Probe, *, single: bool) -> BareContents:
     outline = Outline(pb.ModelProto(), [])
-    details = reader.scrub_details(e for each in holders for e in each.message.metadata_props)
+    details = reader.mark_details(e for each in holders for e in each.message.metadata_props)
     for holder in holders:
         add_initializer(outline, holder)
     found = reader.located_model(outline, probe, reader.Rules(scrubbed=bool(details)))

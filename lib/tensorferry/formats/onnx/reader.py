@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensorferry import dtypes, limits
+from tensorferry import dtypes
 from tensorferry.blob import Blob
 from tensorferry.errors import DamagedError
 from tensorferry.formats.base import SCRUB_MARK, Contents, Output, Probe
@@ -16,6 +16,7 @@ from tensorferry.formats.glow.details import ORIGIN_NAMES, describe_model, descr
 from tensorferry.formats.onnx import payloads, writer
 from tensorferry.formats.onnx.document import WEIGHT_FREE_MARK, Document
 from tensorferry.formats.onnx.schema import ELEMENT_TYPES, pb, schema_of
+from tensorferry.formats.scrubbing import scrub_details
 from tensorferry.options import ExportOptions, ScrubOptions
 from tensorferry.proto.splicer import Splicer
 from tensorferry.proto.tables import text
@@ -118,7 +119,6 @@ def located_model(
     holders = sorted(outline.holders, key=lambda holder: not _is_root_initializer(holder))
     located = [read_tensor(holder, probe, rules) for holder in holders if not _is_type(holder)]
     tensors = [each.tensor for each in located]
-    _check_overlap(tensors, probe)
     details = _model_details(model)
     return OnnxContents(tensors, details, damage_of(tensors), proto=model, located=located)
 
@@ -134,10 +134,8 @@ def rules_of(model: pb.ModelProto) -> Rules:
     )
 
 
-def scrub_details(metadata: Iterable[pb.StringStringEntryProto]) -> dict[str, Any]:
-    """The fill that a scrub's mark names, as a model's details have it."""
-    fills = [text(entry.value) for entry in metadata if entry.key == SCRUB_MARK]
-    return {"scrubbed": fills[-1]} if fills else {}
+def mark_details(metadata: Iterable[pb.StringStringEntryProto]) -> dict[str, Any]:
+    return scrub_details({entry.key: text(entry.value) for entry in metadata})
 
 
 def read_tensor(holder: Holder, probe: Probe, rules: Rules) -> Located:
@@ -221,14 +219,6 @@ def _alias(holder: Holder) -> str:
     return ".".join(names)
 
 
-def _check_overlap(tensors: Sequence[Tensor], probe: Probe) -> None:
-    """Tensors may share a data file's bytes, but a small file must not stand for petabytes."""
-    if probe.data_files:
-        held = probe.blob.size + sum(file.size for file in probe.data_files.values())
-        claimed = sum(tensor.payload.size for tensor in tensors if tensor.payload)
-        limits.enforce(claimed // held, limits.MAX_OVERLAP, "copies of the files' bytes in tensors")
-
-
 def _model_details(model: pb.ModelProto) -> dict[str, Any]:
     graph = model.graph
     weights = {tensor.name for tensor in graph.initializer}
@@ -242,4 +232,4 @@ def _model_details(model: pb.ModelProto) -> dict[str, Any]:
     }
     if recorded := describe_model(model):
         details["glow"] = recorded
-    return details | scrub_details(model.metadata_props)
+    return details | mark_details(model.metadata_props)
