@@ -210,6 +210,7 @@ class Graph:
         self._nodes: list[onnx.NodeProto] = []
         self._reserved = set(reserved)
         self._uses: Counter[str] = Counter()
+        self._inferred: dict[tuple[object, ...], list[tuple[str, Shape]]] = {}
         self._by_content: dict[tuple[str, Shape, bytes], Value] = {}
 
     def constant(self, values: ArrayLike, dtype: str) -> Value:
@@ -276,25 +277,31 @@ class Graph:
         self, op_type: str, inputs: Sequence[Value], attributes: dict[str, Any], results: int
     ) -> list[Value]:
         names = [self.name(f"{self.scope}/{op_type}") for _ in range(results)]
-        types = {each.name: _type_proto(each) for each in inputs}
+        # A constant's name stands for its content, which may decide a shape.
+        given = (
+            (each.dtype, each.shape, each.name in self.constants and each.name) for each in inputs
+        )
+        key = op_type, repr(attributes), *given
         try:
             node = helper.make_node(
                 op_type, [each.name for each in inputs], names, names[0], **attributes
             )
-            inferred = shape_inference.infer_node_outputs(
-                _schema(op_type), node, types, self.constants, None, OPSETS, IR_VERSION
-            )
+            if key not in self._inferred:
+                self._inferred[key] = self._infer(node, inputs)
         except (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
-            given = ", ".join(f"{each.dtype}{list(each.shape)}" for each in inputs[:8])
-            raise RefusedError(f"ONNX's {op_type} cannot take {given}: {error}") from None
+            types = ", ".join(f"{each.dtype}{list(each.shape)}" for each in inputs[:8])
+            raise RefusedError(f"ONNX's {op_type} cannot take {types}: {error}") from None
         self._nodes.append(node)
-        return [self._value(name, inferred[name].tensor_type) for name in names]
+        return [
+            Value(self, name, *each) for name, each in zip(names, self._inferred[key], strict=True)
+        ]
 
-    def _value(self, name: str, inferred: onnx.TypeProto.Tensor) -> Value:
-        dims = inferred.shape.dim
-        dtypes.element_count([dim.dim_value for dim in dims])
-        shape = tuple(dim.dim_value if dim.HasField("dim_value") else UNKNOWN for dim in dims)
-        return Value(self, name, ELEMENT_TYPES[inferred.elem_type], shape)
+    def _infer(self, node: onnx.NodeProto, inputs: Sequence[Value]) -> list[tuple[str, Shape]]:
+        types = {each.name: _type_proto(each) for each in inputs}
+        inferred = shape_inference.infer_node_outputs(
+            _schema(node.op_type), node, types, self.constants, None, OPSETS, IR_VERSION
+        )
+        return [_type_of(inferred[name].tensor_type) for name in node.output]
 
     def name(self, stem: str) -> str:
         """A name that nothing else has."""
@@ -309,6 +316,13 @@ class Graph:
 @cache
 def _schema(op_type: str) -> onnx.defs.OpSchema:
     return onnx.defs.get_schema(op_type, OPSET)
+
+
+def _type_of(inferred: onnx.TypeProto.Tensor) -> tuple[str, Shape]:
+    dims = inferred.shape.dim
+    dtypes.element_count([dim.dim_value for dim in dims])
+    shape = tuple(dim.dim_value if dim.HasField("dim_value") else UNKNOWN for dim in dims)
+    return ELEMENT_TYPES[inferred.elem_type], shape
 
 
 def _type_proto(value: Value) -> onnx.TypeProto:

@@ -32,7 +32,7 @@ class Node:
     graph: Graph
     attributes: MutableMapping[str, Any]
     results: list[Declared]
-    # Takes what is assumed and why. It refuses, unless the user allows assumptions.
+    # Takes what is assumed and why. The model is refused, unless the user allows assumptions.
     assume: Callable[[str, str], None]
     lost: Mapping[str, Any] = field(default_factory=dict)  # see `Plain.lost`
     elements: list[Element] = field(default_factory=list)  # of the operands

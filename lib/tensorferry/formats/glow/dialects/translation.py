@@ -1,10 +1,10 @@
 """What both dialects share: the inputs, weights and outputs, and the order of the nodes."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import onnx
 from onnx import helper
@@ -23,6 +23,7 @@ from tensorferry.formats.onnx.schema import DATA_TYPES, ELEMENT_TYPES
 from tensorferry.options import ExportOptions
 
 PRODUCER = "tensorferry"  # not Glow's names, by which a reader would expect a dialect
+_SENTENCES_SHOWN = 5  # in one error
 
 
 class Step(Protocol):
@@ -36,6 +37,24 @@ class Step(Protocol):
 S = TypeVar("S", bound=Step)
 
 
+class _Assumption(NamedTuple):
+    subject: str
+    what: str
+    reason: str
+
+    def made(self) -> str:
+        return f"{self.subject}: assumed {self.what}, since {self.reason}"
+
+    def needed(self) -> str:
+        return f"{self.subject}: {self.reason}; --assume-defaults assumes {self.what}"
+
+
+def _listed(sentences: Iterable[str]) -> str:
+    every = list(sentences)
+    rest = len(every) - _SENTENCES_SHOWN
+    return ". ".join(every[:_SENTENCES_SHOWN] + [f"And {rest:,} more"] * (rest > 0))
+
+
 class Translation:
     def __init__(self, document: Document, options: ExportOptions) -> None:
         self.document = document
@@ -47,6 +66,7 @@ class Translation:
         self._values: dict[str, Operand] = {}
         self._options = options
         self._subject = ""
+        self._assumptions: list[_Assumption] = []
         self._result = Document(splicer=document.splicer, warnings=list(document.warnings))
         self._result.details = dict(document.details)
         self._weights: list[onnx.TensorProto] = []
@@ -84,12 +104,20 @@ class Translation:
     def at(self, subject: str, scope: str) -> Iterator[None]:
         """Refusals and assumptions name `subject`, and new ONNX names start with `scope`."""
         self._subject, self.graph.scope = subject, scope
-        with blame(subject):
-            yield
+        try:
+            with blame(subject):
+                yield
+        except RefusedError as error:
+            if not self._assumptions:
+                raise
+            # A wrong assumption often shows as shapes that do not fit.
+            made = [each for each in self._assumptions if each.subject == subject]
+            told = _listed(map(_Assumption.made, made or self._assumptions[-1:]))
+            raise RefusedError(f"{error}. Before that, {told}") from None
 
     def assume(self, assumption: str, reason: str) -> None:
-        require(self._options.assume_defaults, f"{reason}; --assume-defaults assumes {assumption}")
-        self._result.warnings.append(f"{self._subject}: assumed {assumption}, since {reason}")
+        """Go on even if that is not allowed: a refusal that no option lifts is the better news."""
+        self._assumptions.append(_Assumption(self._subject, assumption, reason))
 
     def finish(self, saved: Callable[[str], Operand]) -> Document:
         """`saved` gives the value of an output."""
@@ -105,6 +133,9 @@ class Translation:
                 )
                 self.graph.output(output.name, value)
                 graph.output.append(_value_info(output, value))
+        if self._assumptions and not self._options.assume_defaults:
+            raise RefusedError(_listed(map(_Assumption.needed, self._assumptions)))
+        self._result.warnings += map(_Assumption.made, self._assumptions)
         nodes, read = self.graph.needed_for(self.outputs)
         graph.name = self.source.name or "glow"
         graph.node.extend(nodes)

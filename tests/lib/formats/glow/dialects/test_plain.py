@@ -310,3 +310,25 @@ def test_the_target_of_a_conversion_is_a_tensor_without_data():
 )
 def test_refusals(nodes, weights, saying):
     refused(nodes, {"x": X}, {"y": X}, weights, saying=saying)
+
+
+def test_a_refusal_that_no_option_lifts_comes_first():
+    nodes = [node("LeakyRelu", ["x"], ["a"]), node("Add", ["a", "gone"], ["y"])]
+    with pytest.raises(RefusedError, match=r"^node 'y'.*'gone'. Before that, node 'a'.*Alpha"):
+        translated(model(nodes, {"x": X}, {"y": X}, plain=True))
+
+
+def test_an_error_lists_a_few_assumptions_and_the_warnings_list_all():
+    nodes = [node("LeakyRelu", [f"v{at}"], [f"v{at + 1}"]) for at in range(8)]
+    source = model(nodes, {"v0": X}, {"v8": X}, plain=True)
+    with pytest.raises(RefusedError, match=r"^node 'v1'.*node 'v5'[^']*And 3 more$"):
+        translated(source)
+    assert len(translated(source, assume=True).warnings) == 8
+
+
+def test_a_transposed_convolution_is_refused_if_the_defaults_do_not_fit():
+    x, filters, bias = reals(1, 3, 3, 2), reals(4, 1, 1, 2), reals(4)
+    nodes, weights = [node("ConvTranspose", ["x", "w", "b"], ["y"])], [("w", filters), ("b", bias)]
+    outputs = {"y": x @ filters[:, 0, 0].T + bias}
+    assumed(nodes, {"x": x}, outputs, weights, saying=["Pads", "Strides", "Dilation"])
+    refused(nodes, {"x": x}, {"y": reals(1, 5, 5, 4)}, weights, saying="does not record Strides")

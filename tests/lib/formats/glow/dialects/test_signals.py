@@ -74,6 +74,14 @@ def test_non_max_suppression(threshold, centred):
     check("NonMaxSuppression", [boxes[0], scores[0, 0]], results, IsTFVersion4=1, **attributes)
 
 
+def test_suppression_into_a_result_smaller_than_its_worst_case():
+    boxes = np.array([[[0, 0, 1, 1], [0, 0, 1, 1.1], [5, 5, 6, 6]]], "f4")
+    attributes = {"CenterPointBox": 0, "MaxOutputBoxesPerClass": 3, "IsTFVersion4": 0}
+    attributes |= {"IouThreshold": 0.5, "ScoreThreshold": 0.0}
+    results = np.array([[0, 0, 2], [0, 0, 1]]), np.full(3, 2)
+    check("NonMaxSuppression", [boxes, np.array([[[1, 2, 3]]], "f4")], results, **attributes)
+
+
 def test_collect_proposals():
     rois, scores = [reals(count, 5) for count in (2, 4, 3)], [reals(count) for count in (2, 4, 3)]
     expected = np.concatenate(rois)[np.argsort(-np.concatenate(scores))[:6]]

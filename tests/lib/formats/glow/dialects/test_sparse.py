@@ -130,3 +130,9 @@ def test_permute_pooled_embeddings():
     x, bounds, order = reals(2, 7), np.array([0, 1, 4, 7]), np.array([2, 0, 1])
     operands = [x, bounds, order, np.array([0, 3, 4, 7]), np.array([1, 2, 0])]
     check("PermutePooledEmbeddings", operands, x[:, [4, 5, 6, 0, 1, 2, 3]])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2"])
+def test_no_indices_at_all(dtype):
+    table, lengths = reals(7, 3, dtype=dtype), np.zeros(2, "i4")
+    check("SparseLengthsSum", [table, INDICES[:0], lengths], np.zeros((2, 3), dtype))

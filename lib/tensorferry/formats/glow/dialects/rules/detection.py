@@ -60,11 +60,11 @@ def non_max_suppression(node: Node, boxes: Real, scores: Real) -> tuple[Value, V
         scores.rank == 3 and scores.size and boxes.shape == (scores.shape[0], scores.shape[2], 4),
         f"boxes {list(boxes.shape)} do not match scores {list(scores.shape)}",
     )
-    batches, classes, count = scores.shape
+    batches = scores.shape[0]
     most = node.integer("MaxOutputBoxesPerClass", least=1)
     shape, counts_shape = node.shape(), node.shape(result=1)
     room = math.prod(shape) // (batches * (1 if single else 3))
-    require(room >= classes * min(most, count), f"its result {list(shape)} may be too small")
+    require(room, f"its result {list(shape)} has no room for {batches} batches")
 
     scores = scores.cast("float32")
     selected = boxes.cast("float32").op(
@@ -86,10 +86,11 @@ def _in_fixed_rows(selected: Value, scores: Value, room: int) -> tuple[Value, Va
     owners = selected.take(0, axis=1)
     ones = owners * 0 + 1
     found = graph.full((batches,), 0, "int64").op("ScatterElements", owners, ones, reduction="add")
-    slots = owners * room + ones.cumsum(exclusive=1) - found.cumsum(exclusive=1).take(owners)
+    # What a batch has no room for goes to a spare row.
+    slots = (ones.cumsum(exclusive=1) - found.cumsum(exclusive=1).take(owners)).op("Min", room)
+    places = owners.op("Unsqueeze", [1]).join([slots.op("Unsqueeze", [1])], axis=1)
     blank = graph.range(batches).along(0, 3) * [1, 0, 0]
-    rows = blank.expand((batches, room, 3)).reshape(batches * room, 3)
-    rows = rows.op("ScatterND", slots.op("Unsqueeze", [1]), selected).reshape(batches, room, 3)
+    rows = blank.expand((batches, room + 1, 3)).op("ScatterND", places, selected).slice(1, 0, room)
 
     # Glow fills the rest with its weakest selection, if that scores less than the very first box.
     # Among equals it takes the first class, and there the last selection.

@@ -36,7 +36,7 @@ def matmul(node: Node, left: Number, right: Number) -> Value:
 
 @rule("BatchMatMul", plain=_BY_NAME)
 def batch_matmul(node: Node, left: Number, right: Number) -> Value:
-    return _product(left, right, 3)
+    return _product(left, right, 2 if left.rank == 2 else 3)
 
 
 @rule(
