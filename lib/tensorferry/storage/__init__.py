@@ -30,11 +30,22 @@ def connect(
     path = text[match.end() :] if match else text
     if protocol in ("file", "local"):
         return LocalStorage(path, follow_links=follow_links, fsync=fsync)
+    return _connect_remote(protocol, path, options or {})
 
-    # fsspec is imported only by runs that need it.
-    from tensorferry.storage.remote import RemoteStorage
-    from tensorferry.storage.s3 import S3Storage
 
-    if protocol in ("s3", "s3a"):
-        return S3Storage(f"s3://{path}", options or {})
-    return RemoteStorage(f"{protocol}://{path}", options or {})
+def _connect_remote(protocol: str, path: str, options: Mapping[str, Any]) -> Storage:
+    # fsspec is imported only by runs that need it, and a client only by its first request.
+    from tensorferry.storage import azure, gcs, generic, hub, s3, web
+
+    match protocol:
+        case "s3" | "s3a":
+            return s3.S3Storage(path, options)
+        case "gs" | "gcs":
+            return gcs.GcsStorage(path, options)
+        case "az" | "abfs" | "abfss":
+            return azure.AzureStorage(path, options)
+        case "http" | "https":
+            return web.WebStorage(f"{protocol}://{path}", options)
+        case "hf" if not path.startswith("buckets/"):
+            return hub.HubStorage(path, options)
+    return generic.GenericStorage(f"{protocol}://{path}", options)

@@ -1,18 +1,42 @@
 """Keep credentials out of messages."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-_USER_INFO = re.compile(r"(?<=://)[^/\s]*:[^/\s]*@")
-_QUERY = re.compile(r"(https?://[^\s?'\"]*)\?[^\s'\"]*")
-_SECRET_OPTION = re.compile(r"key|secret|token|passw|credential|connection_string|auth", re.I)
+# A name with no password may be a token on the web. Elsewhere it is a user, or Azure's container.
+_USER_INFO = re.compile(r"(?<=://)[^/\s]*:[^/\s]*@|(?:(?<=https://)|(?<=http://))[^/\s]*@")
+_QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*")
+_SECRET_OPTION = re.compile(
+    r"key|secret|token|passw|credential|connection_string|auth|cookie", re.IGNORECASE
+)
+_SECRET_VARIABLES = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AZURE_STORAGE_ACCOUNT_KEY",
+    "AZURE_STORAGE_CLIENT_SECRET",
+    "AZURE_STORAGE_CONNECTION_STRING",
+    "AZURE_STORAGE_SAS_TOKEN",
+    "HF_TOKEN",
+)
+# What a connection string, a signature or a header holds may be quoted without the rest.
+_INNER_SECRET = re.compile(r"(?:AccountKey=|sig=|Bearer |Basic )([^;&\s]+)", re.IGNORECASE)
+_NOT_SECRETS = {"", "anon", "cache", "cloud", "google_default"}  # gcsfs's ways to find a token
 
 
 def redact(text: str, options: Mapping[str, Any] | None = None) -> str:
-    """Remove URLs' passwords and signed queries, and the values of secret storage options."""
-    for secret in _secrets(options or {}):
+    """Remove URLs' passwords and signed queries, and the secrets of options and the environment."""
+    secrets = {*_secrets(options or {}), *(os.environ.get(name, "") for name in _SECRET_VARIABLES)}
+    secrets |= {inner for secret in secrets for inner in _INNER_SECRET.findall(secret)}
+    for secret in sorted(secrets - _NOT_SECRETS, key=len, reverse=True):
         text = text.replace(secret, "***")
+    return bare_urls(text)
+
+
+def bare_urls(text: str) -> str:
+    """Remove only what URLs carry, so that the result is the same in every environment."""
     return _QUERY.sub(r"\1", _USER_INFO.sub("", text))
 
 
@@ -20,5 +44,5 @@ def _secrets(options: Mapping[str, Any]) -> Iterator[str]:
     for name, value in options.items():
         if isinstance(value, Mapping):
             yield from _secrets(value)
-        elif isinstance(value, str) and value and _SECRET_OPTION.search(name):
+        elif isinstance(value, str) and _SECRET_OPTION.search(str(name)):
             yield value

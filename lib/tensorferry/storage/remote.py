@@ -1,27 +1,23 @@
-"""Any fsspec file system, used only in ways that are safe on all of them.
+"""What all storage behind a network shares: retries, clean errors and pinned, joined reads.
 
-Names never reach a call that expands globs, listings are never cached, the length of every read
-is checked, and nothing is published unless it was written to the end.
+A subclass supplies single requests, which may raise whatever its client raises.
 """
 
 from __future__ import annotations
 
 import copy
-import posixpath
-import time
+import math
+import secrets
+from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
 from functools import cached_property, partial
-from typing import Any, TypeVar
-
-import fsspec
+from typing import Any, NamedTuple, Self, TypeVar
 
 from tensorferry.blob import Range
 from tensorferry.errors import (
     ChangedError,
-    DeniedError,
     ExistsError,
     MissingError,
     RunError,
@@ -31,219 +27,256 @@ from tensorferry.errors import (
 )
 from tensorferry.files import File, FileInfo
 from tensorferry.limits import KIB, MIB
+from tensorferry.storage import faults
 from tensorferry.storage.base import Storage, Unlisted, check_name
+from tensorferry.storage.faults import Fault, NoBucketError, TransientError, UnreachableError
 from tensorferry.storage.redact import redact
+from tensorferry.storage.temporary import TEMPORARY_PREFIX
 from tensorferry.threads import overlap
 
 T = TypeVar("T")
 
+RETRY_SECONDS = 15.0
+_BRIEF_RETRY_SECONDS = 1.0
 # Ranges this close are fetched as one: the gap costs less than another round trip.
 _JOINED_GAP = 128 * KIB
 _JOINED_BYTES = 16 * MIB
-_RETRY_PAUSES = (0.2, 1.0)  # seconds
-
-_TAG_FIELDS = ("ETag", "etag", "generation", "blob_id")
-_TIME_FIELDS = ("LastModified", "last_modified", "mtime", "created")
 
 
-class TransientError(StorageError):
-    """A fault that the client library did not retry, and that may pass."""
+class Piece(NamedTuple):
+    data: bytes
+    version: str | None = None  # that the bytes are of, if the reply says
 
 
 class RemoteStorage(Storage):
     remote = True
     extra: str | None = None  # the extra of tensorferry that installs the client
 
-    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        self._full_url = url
+    def __init__(self, url: str, root: str, options: Mapping[str, Any]) -> None:
+        """`root` is the root's path as the client knows it."""
+        self.url = url.rstrip("/")
+        self._root = root.rstrip("/")
         self._options = dict(options)
-        self.url = redact(url).rstrip("/")
+        self._retry_seconds = _seconds(self._options.pop("retry_seconds", RETRY_SECONDS))
+        self._answered = False  # whether a request has ever succeeded
+        self._lost = False  # whether the storage as a whole has failed since the last one did
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_connection"}
+        return {key: value for key, value in vars(self).copy().items() if key != "_client"}
+
+    @abstractmethod
+    def _connect(self) -> Any:
+        """Import the client, and return it."""
+
+    @abstractmethod
+    def _stat(self, name: str) -> FileInfo: ...
+
+    @abstractmethod
+    def _get(self, name: str) -> bytes: ...
+
+    @abstractmethod
+    def _read_range(self, info: FileInfo, offset: int, length: int) -> Piece: ...
+
+    @abstractmethod
+    def _probe(self) -> object:
+        """Make a cheap request that fails only if no file could be read."""
+
+    def _put(self, name: str, data: bytes, overwrite: bool) -> None:
+        raise self._read_only()
+
+    def _delete(self, name: str) -> None:
+        raise self._read_only()
+
+    def _read_only(self) -> UsageError:
+        return UsageError(f"{self.url} can only be read; write to a folder or a bucket")
+
+    def _judge(self, error: Exception) -> Fault:
+        return faults.from_exception(error)
 
     @cached_property
-    def _connection(self) -> tuple[Any, str]:
+    def _client(self) -> Any:
         try:
-            fs, root = fsspec.core.url_to_fs(self._full_url, **self._fsspec_options())
+            return self._connect()
         except ImportError as error:
-            hint = f"install it with: pip install 'tensorferry[{self.extra}]'"
-            cause = f"the client is missing; {hint}" if self.extra else error
-            raise UsageError(f"{self.url}: {cause}") from None
-        except (TypeError, ValueError) as error:
-            raise UsageError(redact(f"{self.url}: {error}", self._options)) from None
-        return fs, root.rstrip("/")
-
-    def _fsspec_options(self) -> dict[str, Any]:
-        return {**self._options, "use_listings_cache": False}
-
-    @property
-    def _fs(self) -> Any:
-        return self._connection[0]
+            hint = (
+                f"its client is missing; install it with: pip install 'tensorferry[{self.extra}]'"
+            )
+            raise Fault(UsageError, hint if self.extra else error) from None
+        except (TypeError, ValueError, LookupError, FileNotFoundError) as error:
+            raise Fault(UsageError, f"its URL or options are wrong: {error}") from None
 
     def _path(self, name: str) -> str:
-        root = self._connection[1]
-        return f"{root}/{check_name(name)}" if name else root
+        return "/".join(filter(None, [self._root, name and check_name(name)]))
 
-    def _call(self, name: str, request: Callable[[], T], *, retry: bool = True) -> T:
-        """Make a request about one name, and turn the client's errors into ours."""
-        pauses = list(_RETRY_PAUSES if retry else ())
-        while True:
-            try:
-                return request()
-            except TensorferryError:
-                raise
-            except Exception as error:
-                # Clients' errors may print signed URLs, and some cannot be pickled.
-                kind = self._classify(error)
-                if kind is not TransientError or not pauses:
-                    subject = f"{self.url}/{name}" if name else self.url
-                    cause = _CAUSES.get(kind) or f"{error or type(error).__name__}"
-                    raise kind(f"{subject}: {redact(cause, self._options)}") from None
-            time.sleep(pauses.pop(0))
-
-    def _classify(self, error: Exception) -> type[TensorferryError]:
-        if isinstance(error, FileNotFoundError | NotADirectoryError):
-            return MissingError
-        if isinstance(error, FileExistsError):
-            return ExistsError
-        if isinstance(error, ConnectionRefusedError):
-            return RunError
-        return DeniedError if isinstance(error, PermissionError) else TransientError
-
-    def kind(self) -> str | None:
+    def _call(self, name: str, request: Callable[[], T], probe: Callable[[], object] | None) -> T:
+        """Make a request about one name. If it fails, and `probe` does too, the run must stop."""
         try:
-            found = self._call("", lambda: self._fs.info(self._path("")))
-        except MissingError:
-            return None
-        return "folder" if found["type"] == "directory" else "file"
+            reply = faults.retried(partial(self._attempt, request), self._patience)
+        except Fault as fault:
+            raise self._error(name, fault, probe) from None
+        self._answered, self._lost = True, False
+        return reply
 
-    def parent(self) -> tuple[Storage, str]:
+    def _reading(self, name: str, request: Callable[[], T]) -> T:
+        return self._call(name, request, self._probe)
+
+    def _writing(self, name: str, request: Callable[[], T]) -> T:
+        return self._call(name, request, self._probe_writing)
+
+    def _attempt(self, request: Callable[[], T]) -> T:
+        try:
+            return request()
+        except (Fault, TensorferryError):
+            raise
+        except Exception as error:
+            raise self._judge(error) from None
+
+    def _patience(self, fault: Fault, most: float = math.inf) -> float:
+        if self._lost:  # so that tidying up after an outage does not wait for it again
+            return 0
+        if fault.kind is UnreachableError and not self._answered:  # a wrong address, most likely
+            most = _BRIEF_RETRY_SECONDS
+        return min(most, self._retry_seconds)
+
+    def _error(
+        self, name: str, fault: Fault, probe: Callable[[], object] | None
+    ) -> TensorferryError:
+        kind, cause = fault.kind, fault.cause
+        if kind is NoBucketError and self._answered:
+            kind = RunError  # it was there, so the user made no mistake
+        elif probe and _is_unexplained(fault) and self._fails(probe):
+            kind, cause = RunError, f"{cause}; requests for other names fail too"
+        if kind is RunError:
+            self._lost = True
+            # A later run in this process must look for credentials afresh.
+            getattr(vars(self).get("_client"), "clear_instance_cache", lambda: None)()
+        subject = f"{self.url}/{name}" if name else self.url
+        return kind(f"{subject}: {redact(cause, self._options)}")
+
+    def _fails(self, probe: Callable[[], object]) -> bool:
+        patience = partial(self._patience, most=_BRIEF_RETRY_SECONDS)
+        try:
+            faults.retried(partial(self._attempt, probe), patience)
+        except Fault as fault:
+            return fault.kind is not MissingError
+        return False
+
+    def _probe_writing(self) -> None:
+        name = temporary_name()
+        self._put(name, b"", True)
+        with suppress(Exception):
+            self._delete(name)
+
+    def parent(self) -> tuple[Self, str]:
         parent = copy.copy(self)
-        parent._full_url, _, name = self._full_url.rstrip("/").rpartition("/")
+        parent._root, _, name = self._root.rpartition("/")
+        if not name:
+            raise UsageError(f"{self.url} does not name a file")
         parent.url = self.url.rpartition("/")[0]
         return parent, name
 
-    def scan(self, prefix: str = "") -> Iterator[FileInfo | Unlisted]:
-        # Folder by folder, since fsspec's `find` and `walk` take a refused folder for an empty one.
-        top = prefix.rpartition("/")[0]
-        pending = [top]
-        while pending:
-            folder = pending.pop()
-            try:
-                found = self._call(folder, partial(self._fs.ls, self._path(folder), detail=True))
-            except StorageError as error:
-                if folder != top:
-                    yield Unlisted(folder, f"the folder cannot be listed: {error}", folder=True)
-                elif not isinstance(error, MissingError):
-                    raise
-                continue
-            for entry in sorted(found, key=lambda entry: entry["name"]):
-                path = entry["name"].rstrip("/")
-                name = posixpath.join(folder, posixpath.basename(path))
-                if path.strip("/") == self._path(folder).strip("/") or not name.startswith(prefix):
-                    continue  # some file systems list a folder inside itself
-                if entry["type"] == "directory":
-                    pending.append(name)
-                elif entry["type"] == "file":
-                    yield file_info(name, entry)
-                else:
-                    yield Unlisted(name, f"it is not a file but a {entry['type']}")
-
     def stat(self, name: str) -> FileInfo:
-        found = self._call(name, lambda: self._fs.info(self._path(name)))
-        if found["type"] != "file":
-            raise MissingError(f"{self.url}/{name}: not a file")
-        return file_info(name, found)
+        return self._reading(name, partial(self._stat, check_name(name)))
+
+    def get(self, name: str) -> bytes:
+        return self._reading(name, partial(self._get, name))
 
     def read(self, info: FileInfo, ranges: Sequence[Range]) -> list[bytes]:
-        # An empty range is never sent: s3fs would answer it with the whole object.
+        # An empty range is never sent: a server may answer it with the whole object.
         requests = _joined([each for each in ranges if each[1]])
-        bodies = overlap(partial(self._read_exactly, info), requests)
-        self._confirm_version(info)
+        replies = overlap(partial(self._read_exactly, info), requests)
+        if any(reply.version is None for reply in replies):
+            self._confirm_version(info)
         starts = [offset for offset, _ in requests]
         pieces = []
         for offset, length in ranges:
             index = bisect_right(starts, offset) - 1
             start = offset - starts[index] if length else 0
-            pieces.append(bodies[index][start : start + length] if length else b"")
+            pieces.append(replies[index].data[start : start + length] if length else b"")
         return pieces
 
-    def _read_exactly(self, info: FileInfo, request: Range) -> bytes:
-        body = self._call(info.name, lambda: self._read_range(info, *request))
-        if len(body) != request[1]:
-            self._confirm_version(info)
-            raise StorageError(
-                f"{self.url}/{info.name}: asked for {request[1]:,} bytes and got {len(body):,}"
-            )
-        return body
+    def _read_exactly(self, info: FileInfo, wanted: Range) -> Piece:
+        def request() -> Piece:
+            piece = self._read_range(info, *wanted)
+            whole = len(piece.data) == wanted[1]
+            version = piece.version or (info.version if whole else self._stat(info.name).version)
+            if version != info.version:
+                raise Fault(ChangedError)
+            if not whole:
+                cause = f"asked for {wanted[1]:,} bytes and got {len(piece.data):,}"
+                raise Fault(TransientError, cause)
+            return piece
 
-    def _read_range(self, info: FileInfo, offset: int, length: int) -> bytes:
-        return bytes(self._fs.cat_file(self._path(info.name), start=offset, end=offset + length))
+        return self._reading(info.name, request)
 
     def _confirm_version(self, info: FileInfo) -> None:
-        """Stand in for a conditional read, on storage that has none."""
         if self.stat(info.name).version != info.version:
-            raise ChangedError(f"{self.url}/{info.name}: {_CAUSES[ChangedError]}")
-
-    def get(self, name: str) -> bytes:
-        return bytes(self._call(name, lambda: self._fs.cat_file(self._path(name))))
+            raise self._error(info.name, Fault(ChangedError), None)
 
     def put(self, objects: Mapping[str, bytes]) -> None:
-        overlap(lambda name: self._put(name, objects[name]), list(objects))
+        def put_one(name: str) -> None:
+            self._writing(name, partial(self._put, name, objects[name], True))
 
-    def _put(self, name: str, data: bytes) -> None:
-        self.save(name, data)
+        overlap(put_one, list(objects))
 
     def write(self, file: File, *, overwrite: bool) -> None:
-        self._call(file.name, lambda: self._upload(file, overwrite))
+        raise self._read_only()
 
     def remove(self, names: Sequence[str]) -> None:
         def remove_one(name: str) -> None:
             with suppress(MissingError):
-                self._remove(name)
+                request = partial(self._delete, check_name(name))
+                self._call(name, request, lambda: self._delete(temporary_name()))
 
         overlap(remove_one, names)
 
-    def _remove(self, name: str) -> None:
-        self._call(name, lambda: self._fs.rm_file(self._path(name)))  # `rm` would expand globs
+    def make_root(self) -> None:
+        if self.kind() == "file":
+            raise UsageError(f"{self.url} is a file, where a folder is needed")
 
-    def _upload(self, file: File, overwrite: bool) -> None:
-        path = self._path(file.name)
-        self._fs.makedirs(posixpath.dirname(path), exist_ok=True)
-        # Not `with`: leaving that block by an exception would publish the partial file.
-        stream = self._fs.open(path, "wb", autocommit=False)
-        self._fs.transaction.files.clear()  # or fsspec holds on to the stream for ever
+
+def temporary_name() -> str:
+    return f"{TEMPORARY_PREFIX}{secrets.token_hex(8)}"
+
+
+def walk(
+    prefix: str, list_folder: Callable[[str], list[FileInfo | Unlisted | str]]
+) -> Iterator[FileInfo | Unlisted]:
+    """Scan storage that has real folders. `list_folder` gives a folder in it as its name."""
+    top = prefix.rpartition("/")[0]
+    pending = [top]
+    while pending:
+        folder = pending.pop()
         try:
-            for piece in file.stream():
-                stream.write(piece)
-            if not overwrite and self._fs.exists(path):
-                raise FileExistsError
-            stream.close()
-            stream.commit()
-        except BaseException:
-            with suppress(Exception):
-                stream.discard()
-            with suppress(AttributeError):
-                stream.closed = True  # or garbage collection closes, and so publishes, it
-            raise
+            found = list_folder(folder)
+        except StorageError as error:
+            if folder != top:
+                yield Unlisted(folder, f"the folder cannot be listed: {error}", folder=True)
+            elif not isinstance(error, MissingError):
+                raise
+            continue
+        files = [each for each in found if not isinstance(each, str)]
+        files.sort(key=lambda each: each.name)
+        yield from (each for each in files if each.name.startswith(prefix))
+        folders = (each for each in found if isinstance(each, str) and each.startswith(prefix))
+        pending += sorted(folders, reverse=True)
 
 
-_CAUSES: dict[type[TensorferryError], str] = {
-    MissingError: "no such file",
-    ExistsError: "it already exists",
-    ChangedError: "it changed while it was read; run again",
-}
+def nanoseconds(seconds: float) -> int:
+    return round(seconds * 1e6) * 1000  # a float holds no more than microseconds
 
 
-def file_info(name: str, entry: Mapping[str, Any]) -> FileInfo:
-    """Describe a file from what a listing or `info` says, whichever names it uses."""
-    when = next((entry[field] for field in _TIME_FIELDS if entry.get(field)), None)
-    seconds = when.timestamp() if isinstance(when, datetime) else when
-    mtime_ns = round(seconds * 1e6) * 1000 if isinstance(seconds, int | float) else None
-    tag = next((entry[field] for field in _TAG_FIELDS if entry.get(field)), None)
-    version = str(tag) if tag else f"{entry['size']}-{mtime_ns or when}"
-    return FileInfo(name, entry["size"], version, mtime_ns)
+def _is_unexplained(fault: Fault) -> bool:
+    """Whether a fault could be the whole storage's, and not just one file's."""
+    ordinary = (MissingError, ExistsError, ChangedError)
+    return issubclass(fault.kind, StorageError) and fault.kind not in ordinary
+
+
+def _seconds(value: Any) -> float:
+    with suppress(TypeError, ValueError):
+        if float(value) >= 0:
+            return float(value)
+    raise UsageError(f"the option retry_seconds is {value!r}; give a number of seconds")
 
 
 def _joined(ranges: Sequence[Range]) -> list[Range]:

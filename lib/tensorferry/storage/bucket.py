@@ -1,0 +1,179 @@
+"""What S3, GCS and Azure share: flat keys, listings in pages, and uploads in parts.
+
+Their fsspec file systems supply the session and the credentials. The requests are our own, because
+fsspec's calls cannot pin a read to a version, stream a listing, or take every key literally.
+"""
+
+from __future__ import annotations
+
+import copy
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from fsspec.asyn import sync
+
+from tensorferry.errors import (
+    ChangedError,
+    DeniedError,
+    ExistsError,
+    MissingError,
+    StorageError,
+    UsageError,
+)
+from tensorferry.files import File, FileInfo
+from tensorferry.limits import MIB
+from tensorferry.storage.base import Storage, Unlisted
+from tensorferry.storage.faults import Fault, NoBucketError
+from tensorferry.storage.remote import RemoteStorage
+
+T = TypeVar("T")
+
+PARTS_IN_FLIGHT = 2
+_PART_BYTES = 16 * MIB
+_MAX_PARTS = 10_000  # S3's limit, which is the lowest
+_PAGE_KEYS = 1000
+
+
+class Page(NamedTuple):
+    objects: list[FileInfo]  # named by their whole keys
+    next: str | None  # what asks for the page after it
+
+
+class BucketStorage(RemoteStorage):
+    scheme: str
+
+    def __init__(self, path: str, options: Mapping[str, Any]) -> None:
+        self._bucket, _, root = path.partition("/")
+        if not self._bucket or ":" in self._bucket or "@" in self._bucket:
+            raise UsageError(  # without the URL, which may hold a secret
+                f"a URL must start {self.scheme}://BUCKET; "
+                "credentials and endpoints belong in the environment or in options"
+            )
+        super().__init__(f"{self.scheme}://{path}", root, options)
+
+    @abstractmethod
+    def _list(self, prefix: str, after: str | None, limit: int) -> Page:
+        """List the keys that start with `prefix`, in their order."""
+
+    @abstractmethod
+    def _upload(self, name: str, size: int, parts: Iterator[bytes], overwrite: bool) -> None:
+        """Write an object that appears only after `parts` has ended without an error."""
+
+    def _run(self, function: Callable[..., Awaitable[T]], *arguments: Any, **named: Any) -> T:
+        reply: T = sync(self._client.loop, partial(function, *arguments, **named))
+        return reply
+
+    def _page(self, prefix: str, after: str | None, limit: int) -> Page:
+        try:
+            return self._attempt(partial(self._list, self._lead + prefix, after, limit))
+        except Fault as fault:
+            raise Fault(NoBucketError) if fault.kind is MissingError else fault from None
+
+    @property
+    def _lead(self) -> str:
+        return f"{self._root}/" if self._root else ""
+
+    def _probe(self) -> Page:
+        return self._page("", None, 1)
+
+    def kind(self) -> str | None:
+        try:
+            page = self._call("", self._probe, None)
+        except DeniedError:  # one file can be read without the right to list
+            with suppress(StorageError):
+                if self._is_object():
+                    return "file"
+            raise
+        if page.objects or page.next or not self._root:
+            return "folder"
+        return "file" if self._is_object() else None
+
+    def _is_object(self) -> bool:
+        try:
+            return bool(self._root and self._call("", partial(self._stat, ""), None))
+        except MissingError:
+            return False
+        except DeniedError:
+            # Either a file that may not be read, or rights that begin only below this name.
+            with suppress(DeniedError):
+                page = self._call("", partial(self._list, self._root, None, 1), None)
+                return any(info.name == self._root for info in page.objects)
+            return False
+
+    def scan(self, prefix: str = "") -> Iterator[FileInfo | Unlisted]:
+        after = None
+        while True:
+            page = self._reading(prefix, partial(self._page, prefix, after, _PAGE_KEYS))
+            for info in page.objects:
+                name = info.name.removeprefix(self._lead)
+                if name and not name.endswith("/"):
+                    yield info.renamed(name)
+                elif info.size:  # an empty one only marks a folder
+                    yield Unlisted(name or "/", "its key ends in a slash, which no file name can")
+            if not (after := page.next):
+                return
+
+    def overlaps(self, other: Storage) -> bool:
+        if not (super().overlaps(other) and isinstance(other, BucketStorage)):
+            return False
+        # Two endpoints or accounts may each have a bucket of this name. But two addresses may
+        # also lead to one bucket, so only an object that one has and the other lacks is proof.
+        alike = self._options == other._options
+        return alike or not (self._has_more_than(other) or other._has_more_than(self))
+
+    def _has_more_than(self, other: BucketStorage) -> bool:
+        twin = copy.copy(other)
+        twin._root, twin.url = self._root, self.url
+        with suppress(StorageError):
+            found = next((each for each in self.scan() if isinstance(each, FileInfo)), None)
+            try:
+                if found:
+                    twin._call(found.name, partial(twin._stat, found.name), None)
+            except MissingError:
+                return found is not None and self.stat(found.name).version == found.version
+        return False
+
+    def write(self, file: File, *, overwrite: bool) -> None:
+        parts = _equal_parts(file, part_bytes(file.size))
+        if file.size > _PART_BYTES:
+            self._upload(file.name, file.size, parts, overwrite)
+        else:
+            self._publish(file.name, partial(self._put, file.name, b"".join(parts), overwrite))
+
+    def _publish(self, name: str, request: Callable[[], T]) -> T:
+        """Make a request that may create an object, on condition that nothing is there yet."""
+        try:
+            return self._writing(name, request)
+        except ChangedError:
+            raise self._error(name, Fault(ExistsError), None) from None
+        except MissingError:
+            # An upload is gone once it is complete, as when the reply that said so was lost.
+            if self.has(name):
+                raise self._error(name, Fault(ExistsError), None) from None
+            raise StorageError(f"{self.url}/{name}: the server dropped its upload") from None
+
+
+def part_bytes(size: int) -> int:
+    """A whole number of MiB, which every service accepts."""
+    return max(_PART_BYTES, -(-size // (_MAX_PARTS * MIB)) * MIB)
+
+
+def _equal_parts(file: File, size: int) -> Iterator[bytes]:
+    """Regroup a file into parts of one size. The last comes only once the stream has ended well."""
+    held: list[memoryview] = []
+    room = size
+    total = 0
+    for piece in file.stream():
+        total += len(piece)
+        rest = memoryview(piece)
+        while len(rest) > room:
+            yield b"".join([*held, rest[:room]])
+            held, rest, room = [], rest[room:], size
+        held.append(rest)
+        room -= len(rest)
+    if total != file.size:
+        raise StorageError(f"{file.name}: expected {file.size:,} bytes to write, and got {total:,}")
+    yield b"".join(held)

@@ -1,0 +1,212 @@
+"""Google Cloud Storage, through its JSON API. A version is a generation."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from tensorferry.errors import ChangedError, MissingError, RunError
+from tensorferry.files import FileInfo
+from tensorferry.storage.bucket import BucketStorage, Page
+from tensorferry.storage.faults import Fault, NoBucketError, TransientError, from_status, is_a
+from tensorferry.storage.remote import Piece, nanoseconds
+
+_INCOMPLETE = 308  # an upload wants more
+_BYTES = "application/octet-stream"
+# Emulators take no upload that has no body.
+_EMPTY_OBJECT = (
+    b"--part\r\nContent-Type: application/json\r\n\r\n{}\r\n"
+    b"--part\r\nContent-Type: application/octet-stream\r\n\r\n\r\n--part--"
+)
+
+
+class _Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class GcsStorage(BucketStorage):
+    scheme, extra = "gs", "gcs"
+
+    def _connect(self) -> Any:
+        from gcsfs.core import GCSFileSystem  # the package's default may be a gRPC variant
+
+        return GCSFileSystem(**self._options)
+
+    def _judge(self, error: Exception) -> Fault:
+        # Here gcsfs raises these only when it cannot get or renew a token.
+        if is_a(error, "HttpError", "NonRetryableError", "DefaultCredentialsError", "RefreshError"):
+            return Fault(RunError, f"no valid credentials: {error}")
+        return super()._judge(error)
+
+    def _request(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str] | None = None,
+        body: bytes | None = None,
+        **query: Any,
+    ) -> _Reply:
+        fs = self._client
+        reply = self._run(_send, fs, method, url, fs._get_headers(headers), body, query)
+        if reply.status >= 300 and reply.status != _INCOMPLETE:
+            detail = reply.body.decode(errors="replace")
+            with suppress(ValueError, LookupError, TypeError):
+                detail = json.loads(detail)["error"]["message"]
+            raise from_status(reply.status, detail)
+        return reply
+
+    def _objects(self, service: str = "") -> str:
+        return f"{self._client._location}{service}/storage/v1/b/{quote(self._bucket, safe='')}/o"
+
+    def _object(self, name: str, service: str = "") -> str:
+        return f"{self._objects(service)}/{quote(self._path(name), safe='')}"
+
+    def _list(self, prefix: str, after: str | None, limit: int) -> Page:
+        reply = self._request(
+            "GET", self._objects(), prefix=prefix or None, maxResults=limit, pageToken=after
+        )
+        page = json.loads(reply.body)
+        objects = [_info(each["name"], each) for each in page.get("items", ())]
+        return Page(objects, page.get("nextPageToken"))
+
+    def _stat(self, name: str) -> FileInfo:
+        return _info(name, json.loads(self._request("GET", self._object(name)).body))
+
+    def _download(self, name: str, headers: Mapping[str, str], **query: Any) -> _Reply:
+        # Unless gzip is accepted, an object that is stored so comes inflated, and ignores ranges.
+        headers = {"Accept-Encoding": "gzip", **headers}
+        return self._request("GET", self._object(name, "/download"), headers, alt="media", **query)
+
+    def _get(self, name: str) -> bytes:
+        return self._download(name, {}).body
+
+    def _read_range(self, info: FileInfo, offset: int, length: int) -> Piece:
+        wanted = {"Range": f"bytes={offset}-{offset + length - 1}"}
+        try:
+            reply = self._download(info.name, wanted, generation=info.version)
+        except Fault as fault:
+            # A generation that was replaced is as missing as one that was deleted.
+            if fault.kind is MissingError and self._stat(info.name).version != info.version:
+                raise Fault(ChangedError) from None
+            raise
+        return Piece(reply.body, reply.headers.get("x-goog-generation"))
+
+    def _delete(self, name: str) -> None:
+        self._request("DELETE", self._object(name))
+
+    def _insert(
+        self, how: str, name: str, headers: Mapping[str, str], body: bytes, overwrite: bool
+    ) -> _Reply:
+        query = {"uploadType": how, "name": self._path(name)}
+        query |= {} if overwrite else {"ifGenerationMatch": "0"}
+        try:
+            return self._request("POST", self._objects("/upload"), headers, body, **query)
+        except Fault as fault:
+            raise Fault(NoBucketError) if fault.kind is MissingError else fault from None
+
+    def _put(self, name: str, data: bytes, overwrite: bool) -> None:
+        if data:
+            headers = {"Content-Type": _BYTES} | _Checksum().after(data)
+            self._insert("media", name, headers, data, overwrite)
+        else:
+            headers = {"Content-Type": "multipart/related; boundary=part"}
+            self._insert("multipart", name, headers, _EMPTY_OBJECT, overwrite)
+
+    def _upload(self, name: str, size: int, parts: Iterator[bytes], overwrite: bool) -> None:
+        headers = {"Content-Type": "application/json", "X-Upload-Content-Type": _BYTES}
+        begin = partial(self._insert, "resumable", name, headers, b"{}", overwrite)
+        session = self._publish(name, begin).headers["Location"]
+        checksum = _Checksum()
+        offset = 0
+        try:
+            for part in parts:
+                last = offset + len(part) == size
+                hashed = checksum.after(part)
+                sending = _Part(self, session, part, offset, size, hashed if last else {})
+                self._publish(name, sending.send)
+                offset += len(part)
+        except BaseException:
+            with suppress(Exception):  # once: the service drops an idle upload after a week
+                self._request("DELETE", session)
+            raise
+
+
+class _Part:
+    """One part of a resumable upload. The server may keep only the start of what it is sent."""
+
+    def __init__(
+        self,
+        storage: GcsStorage,
+        session: str,
+        data: bytes,
+        offset: int,
+        total: int,
+        headers: Mapping[str, str],
+    ) -> None:
+        self._put = partial(storage._request, "PUT", session)
+        self._data, self._offset, self._total, self._headers = data, offset, total, headers
+        self._tried = False
+
+    def send(self) -> None:
+        start, end = self._offset, self._offset + len(self._data)
+        if self._tried:
+            start = self._kept(self._put({"Content-Range": f"bytes */{self._total}"}, b""))
+        self._tried = True
+        if start < self._offset:
+            raise Fault(MissingError)
+        if start < end:
+            where = {"Content-Range": f"bytes {start}-{end - 1}/{self._total}"}
+            headers = {"Content-Type": _BYTES, **where, **self._headers}
+            if self._kept(self._put(headers, self._data[start - self._offset :])) < end:
+                raise Fault(TransientError, "the server kept only some of a part")
+
+    def _kept(self, reply: _Reply) -> int:
+        if reply.status != _INCOMPLETE:
+            return self._total
+        kept = int(reply.headers.get("Range", "").rpartition("-")[2] or -1) + 1
+        return min(kept, self._total - 1)  # it is not all there until the server says so
+
+
+class _Checksum:
+    """The server refuses an object whose bytes do not have the CRC-32C that came with them."""
+
+    def __init__(self) -> None:
+        self._value = 0
+
+    def after(self, data: bytes) -> dict[str, str]:
+        from google_crc32c import extend
+
+        self._value = extend(self._value, data)
+        return {"X-Goog-Hash": f"crc32c={base64.b64encode(self._value.to_bytes(4)).decode()}"}
+
+
+async def _send(
+    fs: Any, method: str, url: str, headers: Any, body: bytes | None, query: dict[str, Any]
+) -> _Reply:
+    """What gcsfs's own `_request` does, without its retries and the tracebacks that it logs."""
+    session = await fs._set_session()
+    async with session.request(
+        method,
+        url,
+        params=fs._get_params(query),
+        headers=headers,
+        data=body and io.BytesIO(body),  # aiohttp warns of big bytes, and streams a file
+        timeout=fs.requests_timeout or session.timeout,
+        allow_redirects=method == "GET",
+        auto_decompress=query.get("alt") != "media",
+    ) as reply:
+        return _Reply(reply.status, reply.headers, await reply.read())
+
+
+def _info(name: str, entry: Mapping[str, Any]) -> FileInfo:
+    when = datetime.fromisoformat(entry["updated"]).timestamp()
+    return FileInfo(name, int(entry["size"]), str(entry["generation"]), nanoseconds(when))

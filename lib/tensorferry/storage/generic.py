@@ -1,0 +1,149 @@
+"""Any other fsspec file system, used only in ways that are safe on all of them.
+
+Names never reach a call that expands globs, listings are never cached, and a file gets its name
+only after it was written to the end.
+"""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import fsspec
+
+from tensorferry.errors import ExistsError, MissingError, UsageError
+from tensorferry.files import File, FileInfo
+from tensorferry.storage.base import Unlisted
+from tensorferry.storage.faults import Fault
+from tensorferry.storage.redact import bare_urls
+from tensorferry.storage.remote import Piece, RemoteStorage, nanoseconds, temporary_name, walk
+
+_TAG_FIELDS = ("ETag", "etag", "generation", "xet_hash", "CRC")
+_TIME_FIELDS = ("LastModified", "last_modified", "mtime", "modify", "created")
+
+
+class GenericStorage(RemoteStorage):
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        if url.startswith("memory://"):  # it has one root, however many slashes lead to it
+            url = f"memory://{url.removeprefix('memory://').lstrip('/')}"
+        super().__init__(bare_urls(url), "", options)
+        self._full_url = url
+
+    def _connect(self) -> Any:
+        options = self._options | {"use_listings_cache": False}
+        return fsspec.core.url_to_fs(self._full_url, **options)
+
+    @property
+    def _fs(self) -> Any:
+        return self._client[0]
+
+    def _path(self, name: str) -> str:
+        root: str = self._client[1]
+        return posixpath.join(root, super()._path(name)) if name else root.rstrip("/") or root
+
+    def parent(self) -> tuple[GenericStorage, str]:
+        # In a chain such as zip://inner::s3://outer, the first link holds the path.
+        first, chain, rest = self._full_url.partition("::")
+        if "://" not in first:
+            first, chain, rest = self._full_url, "", ""
+        protocol, _, path = first.partition("://")
+        folder, _, name = path.rstrip("/").rpartition("/")
+        if not name:
+            raise UsageError(f"{self.url} does not name a file")
+        options = self._options | {"retry_seconds": self._retry_seconds}
+        return GenericStorage(f"{protocol}://{folder}{chain}{rest}", options), name
+
+    def _probe(self) -> Any:
+        return self._fs.info(self._path(""))
+
+    def kind(self) -> str | None:
+        try:
+            found = self._reading("", self._probe)
+        except MissingError:
+            return None
+        return "folder" if found["type"] == "directory" else "file"
+
+    def scan(self, prefix: str = "") -> Iterator[FileInfo | Unlisted]:
+        # Folder by folder, since fsspec's `find` and `walk` take a refused folder for an empty one.
+        return walk(prefix, lambda folder: self._reading(folder, partial(self._list, folder)))
+
+    def _list(self, folder: str) -> list[FileInfo | Unlisted | str]:
+        found: list[FileInfo | Unlisted | str] = []
+        for entry in self._fs.ls(self._path(folder), detail=True):
+            path = entry["name"].strip("/")
+            name = posixpath.join(folder, posixpath.basename(path))
+            if path == self._path(folder).strip("/"):
+                continue  # some file systems list a folder inside itself
+            if entry["type"] == "directory":
+                found.append(name)
+            elif entry["type"] == "file":
+                found.append(_file_info(name, entry))
+            else:
+                found.append(Unlisted(name, f"it is not a file but a {entry['type']}"))
+        return found
+
+    def _stat(self, name: str) -> FileInfo:
+        found = self._fs.info(self._path(name))
+        if found["type"] != "file":
+            raise Fault(MissingError)
+        return _file_info(name, found)
+
+    def _get(self, name: str) -> bytes:
+        try:
+            return bytes(self._fs.cat_file(self._path(name)))
+        except KeyError:  # what zip and tar files raise
+            raise Fault(MissingError) from None
+
+    def _read_range(self, info: FileInfo, offset: int, length: int) -> Piece:
+        path = self._path(info.name)
+        return Piece(bytes(self._fs.cat_file(path, start=offset, end=offset + length)))
+
+    def _put(self, name: str, data: bytes, overwrite: bool) -> None:
+        self._upload(name, [data], overwrite)
+
+    def write(self, file: File, *, overwrite: bool) -> None:
+        self._writing(file.name, lambda: self._upload(file.name, file.stream(), overwrite))
+
+    def _upload(self, name: str, pieces: Iterable[bytes], overwrite: bool) -> None:
+        # Not `autocommit=False`, which some file systems ignore.
+        fs, path = self._fs, self._path(name)
+        folder = posixpath.dirname(path)
+        temporary = posixpath.join(folder, temporary_name())
+        fs.makedirs(folder, exist_ok=True)
+        try:
+            with fs.open(temporary, "wb") as stream:
+                for piece in pieces:
+                    stream.write(piece)
+            if not overwrite and self._exists(path):
+                raise Fault(ExistsError)
+            # The inherited `mv` expands globs. One of the file system's own is a rename.
+            renames = type(fs).mv is not fsspec.AbstractFileSystem.mv
+            (fs.mv if renames else fs.cp_file)(temporary, path)
+        finally:
+            with suppress(Exception):
+                fs.rm_file(temporary)
+
+    def _exists(self, path: str) -> bool:
+        """fsspec's own `exists` says no when it is refused."""
+        try:
+            self._fs.info(path)
+        except FileNotFoundError:
+            return False
+        return True
+
+    def _delete(self, name: str) -> None:
+        self._fs.rm_file(self._path(name))  # `rm` would expand globs
+
+
+def _file_info(name: str, entry: Mapping[str, Any]) -> FileInfo:
+    """Describe a file from what a listing or `info` says, whichever names it uses."""
+    when = next((entry[field] for field in _TIME_FIELDS if entry.get(field)), None)
+    seconds = when.timestamp() if isinstance(when, datetime) else when
+    mtime_ns = nanoseconds(seconds) if isinstance(seconds, int | float) else None
+    tag = next((entry[field] for field in _TAG_FIELDS if entry.get(field)), None)
+    version = str(tag) if tag else f"{entry['size']}-{mtime_ns or when}"
+    return FileInfo(name, entry["size"], version, mtime_ns)
