@@ -55,7 +55,7 @@ def optional_columns(optional: Sequence[Column], required: Sequence[Column]) -> 
     settings = {"threads": 0, "row_index_column": None, "shuffle_blocks": 4.0}
     columns = Schema([*required, *optional])
     loader = component("BinaryLoader", (1, 3), settings | {"Schema.idv": columns})
-    fields = {"float_size": 4, "steps": [{"tag": "", "arguments": None}]}
+    fields = {"float_size": 4, "steps": [{"tag": "step", "arguments": None}]}
     children = {"Loader": loader, "Transform_000": step}
     return _root(LEGACY_LOADER, component("PipeDataLoader", (1, 2), fields, children))
 

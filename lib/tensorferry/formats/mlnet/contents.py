@@ -19,6 +19,7 @@ from tensorferry.formats.mlnet.idv import Schema
 from tensorferry.formats.mlnet.reader import SCHEMA_ENTRY, Pipeline, named_entries, read_pipeline
 from tensorferry.formats.mlnet.scrub import scrub_pipeline
 from tensorferry.formats.mlnet.tensors import tensors_of
+from tensorferry.limits import MIB
 from tensorferry.options import ExportOptions, ScrubOptions
 
 if TYPE_CHECKING:
@@ -44,8 +45,13 @@ def locate(probe: Probe) -> MlnetContents:
     tensors = list(tensors_of(pipeline))
     for tensor in tensors:
         tensor.check = entries[tensor.details["entry"]].check
+    # A scrub skips the tensors' checks, so a small entry is checked for its structure too.
     covered = {tensor.details["entry"] for tensor in tensors if tensor.payload}
-    checks = [entry.check for path, entry in entries.items() if path not in covered]
+    checks = [
+        entry.check
+        for path, entry in entries.items()
+        if path not in covered or entry.blob.size < MIB
+    ]
     checks += [partial(_check_schema, *each) for each in _schemas(pipeline)]
     return MlnetContents(
         tensors, details_of(pipeline), list(damage_in(pipeline)), checks, pipeline=pipeline

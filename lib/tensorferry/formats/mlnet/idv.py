@@ -12,10 +12,18 @@ from tensorferry.blob import Blob, Memory
 from tensorferry.errors import DamagedError
 from tensorferry.formats.mlnet import codecs
 from tensorferry.formats.mlnet.codecs import ColumnType
-from tensorferry.formats.mlnet.cursor import MAX_LOADED_BYTES, MAX_ROWS, Cursor, inside, str7
+from tensorferry.formats.mlnet.cursor import (
+    MAX_LOADED_BYTES,
+    MAX_ROWS,
+    MAX_TERMS,
+    Cursor,
+    inside,
+    str7,
+)
 from tensorferry.formats.mlnet.values import Values, numbered_terms
 from tensorferry.proto.wire import varint
 
+MAX_KEY_VALUES = 4 * MAX_TERMS  # in one schema
 KEY_VALUES = "KeyValues"  # the annotation that lists the values behind a key
 
 _SIGNATURE, _TAIL = b"CML\0DVB\0", b"\0BVD\0LMC"
@@ -74,10 +82,15 @@ class Schema:
         return next((each for each in reversed(self.columns) if each.name == name), None)
 
     def check(self) -> None:
-        """Decode every annotation, and raise DamagedError for one that is broken."""
+        """Decode the annotations, and raise DamagedError for one that is broken.
+
+        The slot names of hashed features can be far more than anything needs, so there is a budget.
+        """
+        budget = MAX_TERMS
         for column in self.columns:
-            for name in column.annotations:
-                column.annotation(name)
+            for name, annotation in column.annotations.items():
+                if annotation.type.width < budget and (values := column.annotation(name)):
+                    budget -= values.count
 
     def scrubbed(self) -> Schema:
         """The same columns with no rows, numbered terms for key values, and no slot names."""
@@ -118,6 +131,8 @@ def read_schema(blob: Blob) -> Schema:
         columns.append(_read_column(cursor))
         annotations += len(columns[-1].annotations)
         limits.enforce(annotations, MAX_ROWS, "annotations")
+    keyed = (each.annotations.get(KEY_VALUES) for each in columns)
+    limits.enforce(sum(each.type.width for each in keyed if each), MAX_KEY_VALUES, "key values")
     return Schema(columns, blob)
 
 

@@ -81,7 +81,7 @@ def _binned(graph: Graph, function: Component, value: Value) -> str:
         results.append(levels - levels[zero_at] if function["fix_zero"] else levels)
     tables = SortedTables(graph, [each[:-1] for each in bounds])  # the last is infinite
     binned = graph.op("Gather", tables.padded(results), tables.search(value.name))
-    return graph.unless_nan(value.name, binned, real(0))
+    return graph.unless_nan(value.name, binned, value.name)
 
 
 _FUNCTIONS = {

@@ -133,12 +133,14 @@ def _number_keys(graph: Graph, terms: Values, value: Value) -> str:
 
 
 def _printed(terms: Values) -> Values:
+    if isinstance(terms.data, list):
+        return terms
     items: list[Any] = terms.array().tolist()
-    if "float" in terms.element_type:
-        if not all(abs(item) < _EXACT_DIGITS and item == int(item) for item in items):
-            raise UnconvertibleError("its values are fractions as .NET prints them")
-        items = [int(item) for item in items]
-    return Values.of_strings([str(item) for item in items])
+    if "float" in terms.element_type and not all(
+        abs(item) < _EXACT_DIGITS and item == int(item) for item in items
+    ):
+        raise UnconvertibleError("its values are fractions as .NET prints them")
+    return Values.of_strings([str(int(item)) for item in items])  # a bool is 0 or 1 there too
 
 
 def _key_count(value: Value) -> int:

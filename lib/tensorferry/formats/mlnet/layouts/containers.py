@@ -33,8 +33,8 @@ def _composite_loader(body: Body) -> None:
 def _pipe_loader(body: Body) -> None:
     float_size(body)
     for _ in body.rows("steps"):
-        if body.version >= (1, 2):  # these quote the training command
-            body.field("tag", NAME, lambda _: "")
+        if body.version >= (1, 2):  # these quote the training command; a tag may not be empty
+            body.field("tag", NAME, lambda _: "step")
             body.field("arguments", NAME_OR_NONE, lambda _: None)
     body.children("Loader", *numbered("Transform", len(body.fields["steps"])))
 

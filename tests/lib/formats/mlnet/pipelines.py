@@ -1,0 +1,344 @@
+"""Small pipelines that between them hold every known component, in layouts that no sample has.
+
+Every learned number comes from `learned`, and every term starts with SECRET, so a search of a
+scrubbed file can tell whether any is left.
+"""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import numpy_helper, parser
+
+from tensorferry.blob import Memory
+from tensorferry.formats.mlnet.build import chain, component, model
+from tensorferry.formats.mlnet.codecs import CODECS, ColumnType
+from tensorferry.formats.mlnet.component import Component, numbered
+from tensorferry.formats.mlnet.embedded import Embedded
+from tensorferry.formats.mlnet.idv import Annotation, Column, Schema
+from tensorferry.formats.mlnet.learned import Bins
+from tensorferry.formats.mlnet.values import Sparse, Values
+from tensorferry.formats.mlnet.writer import write_model
+
+SECRET = "sécret"
+SECRETS = [SECRET.encode(), SECRET.encode("utf-16-le")]
+NAN, INF = float("nan"), float("inf")
+
+_generator = np.random.default_rng(5)
+_term_numbers = itertools.count()
+
+
+def secret(values, element_type="float32"):
+    array = np.asarray(values, element_type)
+    SECRETS.extend(each.tobytes() for each in array.ravel() if np.isfinite(each))
+    return Values.of(element_type, array)
+
+
+def learned(*shape, element_type="float32", low=-1.0, high=1.0):
+    return secret(_generator.uniform(low, high, shape), element_type)
+
+
+def terms(count):
+    return Values.of_strings([f"{SECRET} 🌲{next(_term_numbers)}" for _ in range(count)])
+
+
+def typed(element_type="float32", *dims, keys=None):
+    return ColumnType(CODECS[element_type], dims or None, keys)
+
+
+def pair(output, source=None, **more):
+    return {"output": output, "input": source or output, **more}
+
+
+def mapping(loader, version, *columns, children=None, **fields):
+    return component(loader, version, {"columns": list(columns), **fields}, children)
+
+
+def concat(*inputs):
+    parts = [{"input": name, "alias": None} for name in inputs]
+    return mapping("ConcatTransform", (1, 3), {"output": "Features", "parts": parts})
+
+
+def to_key(output, source, values, version=(1, 3), as_text=0):
+    row = {"typed": 0, "count": values.count, "terms": values}
+    if not isinstance(values.data, list):
+        row |= {"typed": 1, "type": typed(values.element_type)}
+    manager = component("TermManager", (1, 2), {"vocabularies": [row]})
+    manager.entries["Terms.txt"] = Memory(SECRET.encode())
+    column = pair(output, source, as_text=as_text)
+    return mapping("TermTransform", version, column, children={"Vocabulary": manager})
+
+
+def one_hot(name, bag=0, version=(1, 2)):
+    return mapping("KeyToVectorTransform", version, pair(name, bag=bag), float_size=4)
+
+
+def normalizer(name, column, function):
+    kind = list(CODECS.values()).index(column.item) + 1
+    row = pair(name, is_vector=bool(column.dims), kind=kind, dims=list(column.dims or ()))
+    return mapping("Normalizer", (1, 2), row, children={"Normalizer_000": function})
+
+
+def affine(size, slots=None):
+    count = size if slots is None else len(slots)
+    fields = {"float_size": 4, "size": size, "listed": -1 if slots is None else count}
+    fields |= {"scales": learned(count), "offsets": learned(count)}
+    return component("AffineNormExec", (1, 3), fields | {"slots": Values.of("int32", slots or [])})
+
+
+def cdf(size, element_type, log):
+    fields = {"float_size": np.dtype(element_type).itemsize, "log": log, "size": size}
+    fields["means"] = learned(size, element_type=element_type)
+    fields["deviations"] = learned(size, element_type=element_type, low=0.5)
+    return component("CdfNormalizeFunction", (1, 1), fields)
+
+
+def binning(counts, element_type, fix_zero):
+    each = [[*np.sort(_generator.uniform(-2, 2, count - 1)), INF] for count in counts]
+    bins = Bins(np.array(counts, np.int32), secret(np.concatenate(each), element_type))
+    fields = {"float_size": np.dtype(element_type).itemsize, "bins": bins}
+    inner = {"BinNormalizer": component("BinNormExec", (1, 1), fields)}
+    return component("BinNormalizeFunction", (1, 1), {"fix_zero": fix_zero}, inner)
+
+
+def sparse(shape, *rows):
+    starts = np.cumsum([0, *map(len, rows)], dtype=np.int32)
+    indices = np.array([index for row in rows for index in row], np.int32)
+    return Sparse(shape, starts, indices, learned(indices.size))
+
+
+def linear(size, loader="Linear2CExec", weights=None, **more):
+    fields = {"float_size": 4, "bias": learned(), "features": size}
+    version = {"Linear2CExec": (2, 2), "OlsLinearRegressionExec": (1, 1)}.get(loader, (2, 1))
+    return component(loader, version, fields | {"weights": weights or learned(size)} | more)
+
+
+def with_statistics(predictor, version):
+    size = predictor["features"]
+    fields = {"parameter_count": 2, "training_rows": secret(987654321987, "int64")}
+    fields |= {"deviance": learned(), "null_deviance": learned(), "has_errors": 0}
+    fields |= {"standard_errors": learned(2), "error_length": size + 1}
+    fields |= {"error_indices": Values.of("int32", [0, 2]), "bias": learned(), "dense": 1}
+    fields |= {"features": size, "weights": learned(size)}
+    predictor.children["ModelStats"] = component("LinearModelStats", version, fields)
+    return predictor
+
+
+def platt():
+    slope, offset = (learned(element_type="float64") for _ in range(2))
+    return component("PlattCaliExec", (1, 1), {"slope": slope, "offset": offset})
+
+
+def naive():
+    fields = {"bin_width": learned(low=0.3, high=0.4), "minimum": learned(high=-0.5)}
+    fields |= {"float_size": 4, "probabilities": learned(5, low=0)}
+    return component("NaiveCaliExec", (1, 1), fields)
+
+
+def isotonic():
+    edges = np.sort(_generator.uniform(-2, 2, 8)).reshape(4, 2)
+    pieces = secret(np.column_stack([edges, np.sort(_generator.uniform(0, 1, 4))]))
+    return component("PAVCaliExec", (1, 1), {"float_size": 4, "count": 4, "pieces": pieces})
+
+
+def calibrated(predictor, calibrator, loader="CaliPredExec"):
+    return component(loader, (1, 1), {}, {"Predictor": predictor, "Calibrator": calibrator})
+
+
+def prediction(loader, predictor, size, labels=None, **fields):
+    names = Annotation.of(typed("string", size), terms(size))
+    columns = [Column("Features", typed("float32", size), {"SlotNames": names})]
+    if labels:
+        values = Annotation.of(typed(labels.element_type, labels.count), labels)
+        columns.append(Column("Label", typed("uint32", keys=labels.count), {"KeyValues": values}))
+    fields |= {"feature_column": "Features", "TrainSchema": Schema(columns)}
+    fields["label_column"] = "Label" if labels else None
+    return component(loader, (1, 1), fields, {"Model": predictor})
+
+
+def binary(predictor, size=3, tested="Score"):
+    threshold = learned(low=0.3, high=0.6)
+    return prediction(
+        "BinaryPredXfer", predictor, size, threshold=threshold, threshold_column=tested
+    )
+
+
+def regression(size, **more):
+    return prediction("RegressionPredXfer", linear(size, "LinearRegressionExec", **more), size)
+
+
+def multiclass(predictor, labels):
+    to_value = mapping("KeyToValueTransform", (1, 1), pair("PredictedLabel"))
+    return chain(prediction("MulticlassPredXfer", predictor, 3, labels), to_value)
+
+
+def one_versus_all(mode):
+    children = {name: calibrated(linear(3), platt()) for name in numbered("SubPredictor", 3)}
+    return component("OVAExec", (1, 1), {"float_size": 4, "mode": mode, "classes": 3}, children)
+
+
+def onnx_model(text, **weights):
+    proto = parser.parse_model(text)
+    for name, values in weights.items():
+        proto.graph.initializer.append(numpy_helper.from_array(values.array(), name))
+    return proto.SerializeToString()
+
+
+def mlp(opset=9, source="Features", result="y", rows="1"):
+    """It subtracts a mean over all its axes, so running a batch through it at once goes wrong."""
+    text = f"""<ir_version: 4, opset_import: ["": {opset}]>
+        g (float[{rows}, 3] {source}) => (float[{rows}, 3] {result}) {{
+            h = MatMul({source}, W)  m = ReduceMean(h)  {result} = Sub(h, m) }}"""
+    return onnx_model(text, W=learned(3, 3))
+
+
+def onnx_step(data, inputs, outputs):
+    fields = {"inputs": inputs, "outputs": outputs, "shapes": []}
+    return component("OnnxTransform", (1, 2), fields | {"OnnxModel": Embedded(Memory(data))})
+
+
+def legacy(columns, predictor, *steps):
+    settings = {"threads": 0, "row_index_column": None, "shuffle_blocks": 4.0}
+    children = {
+        "Loader": component("BinaryLoader", (1, 3), settings | {"Schema.idv": Schema(columns)})
+    }
+    for name, step in zip(numbered("Transform", len(steps)), steps, strict=True):
+        children[name] = component("RowToRowMapper", (1, 1), {}, {"Mapper": step})
+    fields = {"float_size": 4, "steps": [{"tag": SECRET, "arguments": SECRET} for _ in steps]}
+    loader = component("PipeDataLoader", (1, 2), fields, children)
+    roles = (
+        "#@ TextLoader{header+ sep=tab col=Role:TX:0 col=Column:TX:1}\nRole\tColumn\nFeature\tV\n"
+    )
+    entries = {"RoleMapping.txt": roles, "Command.txt": SECRET, "Version.txt": SECRET}
+    blobs = {f"TrainingInfo/{name}": Memory(text.encode()) for name, text in entries.items()}
+    return Component(None, None, {"DataLoaderModel": loader, "Predictor": predictor}, blobs)
+
+
+@dataclass
+class Case:
+    data: bytes
+    rows: list
+    outputs: set
+
+
+_VECTORS = [*_generator.uniform(-2.5, 2.5, (12, 3)).tolist(), [0, 0, 0], [1, NAN, 2], [-40, 0, 40]]
+FEATURES = [Column("Features", typed("float32", 3))]
+_BINARY = "PredictedLabel", "Score", "Probability"
+
+
+def case(columns, steps, outputs, **values):
+    values = values or {columns[0].name: _VECTORS}
+    rows = [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
+    root = steps if isinstance(steps, Component) else model(columns, chain(*steps))
+    return Case(write_model(root).whole(), rows, set(outputs))
+
+
+def _predictor_cases():
+    yield (
+        "platt",
+        case(FEATURES, [binary(calibrated(linear(3), platt()), 3, "Probability")], _BINARY),
+    )
+    yield "naive", case(FEATURES, [binary(calibrated(linear(3), naive()))], _BINARY)
+    yield "isotonic", case(FEATURES, [binary(calibrated(linear(3), isotonic()))], _BINARY)
+    step = component("PavCalibratTransf", (1, 1), {}, {"Calibrator": isotonic()})
+    yield "calibrator step", case(FEATURES, [binary(linear(3)), step], _BINARY)
+    for version in ((1, 1), (1, 2)):
+        thin = with_statistics(linear(3, weights=sparse((3,), [0, 2])), version)
+        yield f"sparse, statistics 1.{version[1]}", case(FEATURES, [binary(thin)], _BINARY[:2])
+    yield "no weights", case(FEATURES, [regression(3, weights=sparse((3,), []))], ["Score"])
+    poisson = prediction("RegressionPredXfer", linear(3, "PoissonRegressionExec"), 3)
+    yield "poisson", case(FEATURES, [poisson], ["Score"])
+    for mode in range(3):
+        steps = [multiclass(one_versus_all(mode), terms(3))]
+        yield f"one versus all, mode {mode}", case(FEATURES, steps, _BINARY[:2])
+    fields = {"float_size": 4, "features": 3, "classes": 3, "biases": learned(3)}
+    fields |= {"weights": sparse((3, 3), [0, 1], [], [2]), "LabelNames": terms(3)}
+    steps = [multiclass(component("MulticlassLinear", (1, 1), fields), learned(3))]
+    yield "csr, float labels", case(FEATURES, steps, _BINARY[:2])
+    columns = [Column("V", typed("float32", 3))]
+    root = legacy(
+        columns, calibrated(linear(3), platt()), normalizer("V", columns[0].type, affine(3))
+    )
+    yield "legacy", case(columns, root, _BINARY)
+
+
+def _normalizer_cases():
+    functions = {
+        "affine": ("float32", affine(3)),
+        "affine, some slots": ("float32", affine(3, [0, 2])),
+        "cdf": ("float32", cdf(3, "float32", 0)),
+        "log cdf, double": ("float64", cdf(3, "float64", 1)),
+        "bins": ("float32", binning([1, 4, 9], "float32", 0)),
+        "bins from zero, double": ("float64", binning([2, 5, 17], "float64", 1)),
+    }
+    for name, (element_type, function) in functions.items():
+        columns = [Column("V", typed(element_type, 3))]
+        yield name, case(columns, [normalizer("V", columns[0].type, function)], ["V.output"])
+    for dims in ((), (3,)):
+        row = pair(
+            "W", "Features", type=typed("float32", *dims), replacement=learned(*dims or (1,))
+        )
+        yield f"replace {dims}", case(FEATURES, [mapping("NAReplaceTransform", (1, 2), row)], ["W"])
+
+
+def _vocabulary_cases():
+    words = terms(3)
+    a, b, c = words.data
+    texts = [[a, b], [c, c], ["", "other"], [b, a.upper()]]
+    for bag, size in ((0, 12), (1, 6)):
+        steps = [to_key("T", "T", words), one_hot("T", bag), concat("T", "T"), regression(size)]
+        yield f"bag {bag}", case([Column("T", typed("string", 2))], steps, ["Score"], T=texts)
+    numbers = {
+        "int64": secret([7 << 40 | 12345, -(3 << 50) - 77, 2**63 - 7654321], "int64"),
+        "float32": learned(5),
+        "float64": learned(4, element_type="float64"),
+        "bool": Values.of("bool", [True]),
+        "uint8": Values.of("uint8", [255, 0, 9]),
+    }
+    for name, values in numbers.items():
+        others = {"bool": [False], "uint8": [1], "int64": [0, 2**63 - 1]}.get(name, [NAN, INF, 0])
+        back = mapping("KeyToValueTransform", (1, 1), pair("Back", "Key"))
+        steps = [to_key("Key", "N", values, as_text=name in ("int64", "bool")), back]
+        rows = [*values.array().tolist(), *others]
+        yield f"{name} terms", case([Column("N", typed(name))], steps, ["Key", "Back"], N=rows)
+
+
+def _column_cases():
+    types = {"I": typed("int16"), "B": typed("bool"), "D": typed("float64", 2)}
+    types |= {"K": typed("uint8", keys=3), "Unused": typed("string")}
+    casts = [pair(name, kind=9) for name in "IBD"]
+    old_concat = {"output": "Features", "inputs": [*"IBD", "Hot"], "aliases": {1: "flag"}}
+    flags = {"keep": 1, "keep_hidden": 0, "ignore_missing": 0}
+    steps = [
+        mapping("ConvertTransform", (1, 4), pair("I", kind=7)),
+        mapping("ConvertTransform", (1, 2), *casts, float_size=4),
+        mapping("CopyTransform", (1, 1), pair("Hot", "K")),
+        one_hot("Hot", version=(1, 1)),
+        mapping("ConcatTransform", (1, 2), old_concat, float_size=4),
+        component("SelectColumnsTransform", (1, 1), flags | {"names": ["Features"]}),
+        regression(7),
+    ]
+    values = {"I": [-3, 0, 9], "B": [True, False, True], "D": [[0.1, 2]] * 3, "K": [1, 0, 3]}
+    yield "old layouts", case([Column(*each) for each in types.items()], steps, ["Score"], **values)
+
+
+def _embedded_cases():
+    yield "onnx", case(FEATURES, [onnx_step(mlp(rows="N"), ["Features"], ["y"])], ["y"])
+    steps = [
+        onnx_step(mlp(7, "x", "y"), ["x"], ["y"]),
+        onnx_step(mlp(11, "y", "z"), ["y"], ["z"]),
+        concat("y", "z"),
+        regression(6),
+    ]
+    yield "two onnx opsets", case([Column("x", typed("float32", 3))], steps, ["Score"])
+
+
+CASES = dict(
+    itertools.chain(
+        _predictor_cases(),
+        _normalizer_cases(),
+        _vocabulary_cases(),
+        _column_cases(),
+        _embedded_cases(),
+    )
+)

@@ -1,0 +1,175 @@
+import zlib
+
+import numpy as np
+import pytest
+
+from tensorferry.errors import RefusedError
+from tensorferry.formats.mlnet.layouts import LAYOUTS
+from tests.lib.formats.mlnet import pipelines as p
+from tests.lib.formats.mlnet.support import arrays, rezip, scrub, scrub_output, sound, unzip
+
+FILLS = ("empty", "zeros", "random", "mindspore")
+
+
+def found_in(data, secrets):
+    """Search every entry, and whatever inflates from any offset of a schema."""
+    haystacks = [data]
+    for name, entry in unzip(data).items():
+        haystacks.append(entry)
+        for at in range(256, len(entry)) if "Schema" in name else ():
+            try:
+                haystacks.append(zlib.decompressobj(-15).decompress(entry[at : at + 4096]))
+            except zlib.error:
+                continue
+    haystack = b"\xff".join(haystacks)
+    return [each for each in secrets if each in haystack]
+
+
+def paths_and_loaders(model):
+    return [(each["path"], each["loader"]) for each in model.details["components"]]
+
+
+def scrubbable(facts):
+    """Whether a sample has neither an unknown component nor a SavedModel."""
+    return not any(
+        each.get("unknown") or each.get("fields", {}).get("frozen") is False
+        for each in facts["components"]
+    )
+
+
+@pytest.mark.parametrize("name", p.CASES)
+def test_no_learned_value_survives(name):
+    data = p.CASES[name].data
+    assert found_in(data, p.SECRETS)
+    for fill in FILLS:
+        result = scrub(data, fill=fill)
+        assert found_in(result, p.SECRETS) == [], fill
+        model = sound(result)
+        assert paths_and_loaders(model) == paths_and_loaders(sound(data))
+        hollow = fill in ("empty", "mindspore")
+        assert model.details["scrubbed"] == ("empty" if hollow else fill)
+        assert {tensor.has_data for tensor in model.tensors.values()} == {not hollow}
+
+
+@pytest.mark.parametrize("name", p.CASES)
+def test_real_mlnet_scores_what_was_scrubbed(judge, name):
+    case = p.CASES[name]
+    outputs = [each.removesuffix(".output") for each in case.outputs]
+    for fill in ("zeros", "random"):
+        assert judge.score(scrub(case.data, fill=fill), case.rows[:3], outputs)
+
+
+@pytest.mark.parametrize("name", p.CASES)
+def test_a_scrub_does_not_depend_on_the_values(name):
+    data = p.CASES[name].data
+    for before in ("empty", "random"):
+        again = scrub(scrub(data, fill=before, seed=1), fill="zeros")
+        if "Sparse" not in repr([each.fields for each in sound(data).contents.pipeline.components]):
+            assert again == scrub(data, fill="zeros")
+        assert sound(again).details["scrubbed"] == "zeros"
+
+
+def test_the_cases_cover_every_layout_that_holds_values():
+    covered = {
+        loader for each in p.CASES.values() for _, loader in paths_and_loaders(sound(each.data))
+    }
+    described = {LAYOUTS[loader].describe for loader in covered}
+    others = {loader for loader, layout in LAYOUTS.items() if layout.describe not in described}
+    # The samples and the tests of saving have these.
+    assert others == {
+        *("CompositeLoader", "TextLoader", "OptColTransform", "NormalizeTransform"),
+        *("TensorFlowTransform", "TFMapper", "OlsLinearRegressionExec", "ModelStats"),
+    }
+
+
+def test_random_is_seeded():
+    data = p.CASES["platt"].data
+    assert scrub(data, fill="random", seed=1) == scrub(data, fill="random", seed=1)
+    first, second = (arrays(sound(scrub(data, fill="random", seed=seed))) for seed in (1, 2))
+    assert all((first[key] != second[key]).all() for key in first)
+
+
+def test_sparse_indices_go_too():
+    model = sound(scrub(p.CASES["csr, float labels"].data, fill="zeros"))
+    (weights,) = (each for key, each in model.tensors.items() if key.endswith("weights"))
+    assert (weights.shape, weights.details["stored_values"]) == ((3, 3), 0)
+
+
+def test_an_unknown_component_fails_closed_or_is_emptied_on_request():
+    entries = unzip(p.CASES["platt"].data)
+    key = "TransformerChain/Transform_000/Model/Model.key"
+    entries[key] = entries[key].replace(b"CaliPredExec", b"FastTreeExec")
+    entries[key.replace("Model.key", "Trees.txt")] = p.SECRET.encode()
+    with pytest.raises(
+        RefusedError, match=r"FastTreeExec at 'TransformerChain/Transform_000/Model'"
+    ):
+        scrub(rezip(entries))
+    output = scrub_output(rezip(entries), drop_unknown=True, fill="zeros")
+    result = output.files["model.zip"].whole()
+    assert "FastTreeExec" in output.warnings[0]
+    assert found_in(result, p.SECRETS) == []
+    assert sound(result).details["unknown_components"] == ["FastTreeExec"]
+
+
+def test_entries_and_bytes_that_nothing_reads_are_left_out():
+    entries = unzip(p.CASES["platt"].data)
+    entries["notes/weights.csv"] = p.SECRET.encode()
+    for name in ("TransformerChain/Model.key", "Schema"):
+        entries[name] += p.SECRET.encode()
+    output = scrub_output(rezip(entries), fill="zeros")
+    assert found_in(output.files["model.zip"].whole(), p.SECRETS) == []
+    assert output.warnings == ["left out what no component reads: entry 'notes/weights.csv'"]
+
+
+def test_the_report_counts_what_an_embedded_model_keeps():
+    text = """<ir_version: 4, opset_import: ["": 9]>
+        g (float[1, 3] Features) => (float[3, 1] y) <int64[2] shape = {3, 1}> {
+            y = Reshape(Features, shape) }"""
+    data = p.case(p.FEATURES, [p.onnx_step(p.onnx_model(text), ["Features"], ["y"])], "y").data
+    assert list(scrub_output(data).details["kept_names"].values()) == [["shape"]]
+    assert scrub_output(data, drop_structural=True).details["kept"] == {}
+
+
+def _recorded_secrets(value):
+    """The bytes of each learned number or term that chance would not give."""
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _recorded_secrets(each)
+    elif isinstance(value, float) and np.float32(value).tobytes()[:2].strip(b"\0"):
+        yield from (np.float32(value).tobytes(), np.float64(value).tobytes(), str(value).encode())
+    elif isinstance(value, str) and len(value) > 3 and value not in ("Infinity", "NaN"):
+        yield from (value.encode(), value.encode("utf-16-le"))
+
+
+def test_samples_keep_no_recorded_value(recorded):
+    learned = ("bias", "biases", "weights", "scale", "offset", "slope", "mean", "stddev", "values")
+    learned += ("upper_bounds", "vocabularies", "label_names", "std_errors", "deviance")
+    for name, data, facts in recorded:
+        if "nopayload" in name:
+            continue
+        if not scrubbable(facts):
+            with pytest.raises(RefusedError, match=r"unknown component|SavedModel"):
+                scrub(data)
+        fields = [each.get("fields", {}) for each in facts["components"]]
+        values = [each[key] for each in fields for key in learned if key in each]
+        secrets = set(_recorded_secrets([values, facts.get("tensorflow_weights")]))
+        secrets = {each for each in secrets if len(each) > 3}
+        if not scrubbable(facts):  # their terms are words, which names are made of too
+            secrets = {each for each in secrets if not each.replace(b"\0", b"").isascii()}
+        for fill in ("empty", "zeros"):
+            result = scrub(data, fill=fill, drop_unknown=not scrubbable(facts))
+            assert found_in(result, secrets) == [], name
+            assert not any(each.endswith(".txt") and "Role" not in each for each in unzip(result))
+            assert paths_and_loaders(sound(result)) == paths_and_loaders(sound(data))
+
+
+def test_real_mlnet_scores_scrubbed_samples(judge, recorded):
+    for name, data, facts in recorded:
+        if facts["loads_in_1_5"] and scrubbable(facts):
+            predictions = facts.get("predictions") or {"inputs": [], "outputs": [{}]}
+            for fill in ("zeros", "random"):
+                request = predictions["inputs"], list(predictions["outputs"][0])
+                assert "error" not in (reply := judge.ask(scrub(data, fill=fill), *request)), (
+                    name,
+                    reply,
+                )

@@ -1,0 +1,100 @@
+import struct
+
+import numpy as np
+import pytest
+
+from tensorferry.errors import RefusedError
+from tensorferry.formats.tensorflow.schema import MESSAGES, PAYLOAD_FIELDS
+from tests.lib.formats.mlnet.support import arrays, scrub, scrub_output, sound
+from tests.lib.formats.tensorflow import graphs as g
+from tests.lib.formats.tensorflow.graphs import field
+
+MARKER = b"MARKER00"  # a whole number of floats, doubles and varints
+
+
+def scrubbed(data, **options):
+    return scrub(data, "g.pb", **options)
+
+
+@pytest.mark.parametrize("fill", ["empty", "zeros", "random", "mindspore"])
+def test_weights_go_and_a_shape_stays(fill):
+    output = scrub_output(g.LINEAR, "g.pb", fill=fill)
+    data = output.files["g.pb"].whole()
+    assert not any(each.tobytes() in data for each in (*g.W.ravel(), *g.B))
+    assert output.details["kept_names"] == {"Reshape shape": ["shape"]}
+    tensors = sound(data, "g.pb").tensors
+    assert tensors["shape"].read().tolist() == [-1, 4]
+    assert (tensors["W"].shape, tensors["W"].has_data) == ((4, 3), fill in ("zeros", "random"))
+    if tensors["W"].has_data:
+        assert tensors["W"].read().any() == tensors["B"].read().any() == (fill == "random")
+
+
+def test_a_second_scrub_replaces_the_mark():
+    assert scrubbed(scrubbed(g.LINEAR, fill="random")) == scrubbed(g.LINEAR)
+
+
+def test_structural_constants_go_on_request():
+    assert not sound(scrubbed(g.LINEAR, drop_structural=True), "g.pb").tensors["shape"].has_data
+
+
+def test_a_constant_is_structural_only_if_every_use_is():
+    names = "part", "axis", "table", "shared", "unused"
+    graph = b"".join(g.const(name, np.int32([5])) for name in names) + b"".join(
+        [
+            g.op("size", "ConcatV2", "part", "shared:0", "axis"),
+            g.op("a", "Reshape", "x", "size"),
+            g.op("b", "GatherV2", "a", "table", "axis", "^part"),
+            g.op("c", "Mul", "b", "shared"),
+        ]
+    )
+    values = arrays(sound(scrubbed(graph, fill="random"), "g.pb"))
+    assert {name for name in names if values[name].any()} == {"part", "axis"}
+
+
+@pytest.mark.parametrize("name", PAYLOAD_FIELDS)
+def test_no_payload_field_survives_at_any_depth(name):
+    number = MESSAGES["TensorProto"].DESCRIPTOR.fields_by_name[name].number
+    value = g.tensor(g.VARIANT, [], field(number, MARKER))
+    entry = field(1, "key") + field(2, value)
+    inner = g.node_body("n", "Const", value=value)
+    function = field(1, field(4, field(3, value))) + field(3, inner) + field(5, entry)
+    function += field(7, field(2, field(1, entry)))
+    attributes = {"listed": field(1, value), "called": field(10, field(2, entry))}
+    graph = g.op("n", "Custom", **attributes) + field(1, inner) + field(2, field(1, function))
+    assert graph.count(MARKER) == 7
+    for fill in ("empty", "zeros", "random"):
+        assert MARKER not in scrubbed(graph, fill=fill)
+
+
+def test_free_text_goes():
+    debug = field(4, "/job:" + MARKER.decode()) + field(6, field(1, MARKER))
+    function = field(1, field(5, MARKER) + field(6, MARKER) + field(2, field(2, MARKER)))
+    graph = g.op("n", "Relu", more=debug, _note=field(2, MARKER)) + field(5, MARKER)
+    assert MARKER not in scrubbed(graph + field(2, field(1, function)))
+
+
+def test_quantization_ranges_go_unless_they_are_kept():
+    graph = g.op("q", "FakeQuantWithMinMaxArgs", min=field(4, -3.21), max=field(4, 7.65))
+    low = struct.pack("<f", -3.21)
+    assert low not in scrubbed(graph)
+    assert low in scrubbed(graph, keep_quantization=True)
+
+
+@pytest.mark.parametrize(
+    ("graph", "cause"),
+    [
+        (
+            g.op("b", "Bucketize", boundaries=field(1, field(4, MARKER))),
+            "'boundaries' of Bucketize",
+        ),
+        (g.op("e", "EngineOp", engine=field(2, MARKER)), "'engine' of EngineOp node 'e'"),
+        (g.op("m", "Lookup", ids=field(1, field(3, MARKER))), "'ids' of Lookup"),
+        (g.op("n", "Relu", more=field(99, MARKER)), "unknown field 99 of NodeDef"),
+        (g.typed_const("c", g.FLOAT, [], field(40, MARKER)), "unknown field 40 of TensorProto"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_cannot_be_classified_fails_closed(graph, cause):
+    with pytest.raises(RefusedError, match=cause):
+        scrubbed(graph)
+    assert MARKER not in scrubbed(graph, drop_unknown=True)
