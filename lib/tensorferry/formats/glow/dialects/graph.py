@@ -18,7 +18,7 @@ import onnx
 from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper, shape_inference
 
-from tensorferry import dtypes
+from tensorferry import dtypes, limits
 from tensorferry.errors import RefusedError
 from tensorferry.formats.glow.dialects.refusals import require
 from tensorferry.formats.onnx.schema import DATA_TYPES, ELEMENT_TYPES
@@ -26,6 +26,7 @@ from tensorferry.formats.onnx.schema import DATA_TYPES, ELEMENT_TYPES
 OPSET = 21
 IR_VERSION = 10
 OPSETS = [helper.make_opsetid("", OPSET)]
+MAX_NODES = 2_000_000  # a quantized Glow node takes a dozen, and a sparse one up to a hundred
 UNKNOWN = -1  # an extent that depends on the data
 
 Shape: TypeAlias = tuple[int, ...]
@@ -292,6 +293,7 @@ class Graph:
             types = ", ".join(f"{each.dtype}{list(each.shape)}" for each in inputs[:8])
             raise RefusedError(f"ONNX's {op_type} cannot take {types}: {error}") from None
         self._nodes.append(node)
+        limits.enforce(len(self._nodes), MAX_NODES, "ONNX nodes")
         return [
             Value(self, name, *each) for name, each in zip(names, self._inferred[key], strict=True)
         ]

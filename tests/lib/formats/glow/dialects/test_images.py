@@ -26,6 +26,7 @@ ACTIVATIONS = {
     "SIGMOID": ([], lambda x: 1 / (1 + np.exp(-x))),
     "LEAKY_RELU": ([0.25], lambda x: np.where(x < 0, x / 4, x)),
 }
+NCHW = {"Layout": "NCHW"}
 POOLS = [
     ((2, 5, 6, 3), [2, 3], [2, 1], [1, 0, 0, 2]),
     ((1, 4, 4, 2), [1, 2], [3, 1], [0, 0, 0, 0]),
@@ -62,9 +63,6 @@ def test_convolution(window):
     halves = [each.astype("f2") for each in (x, filters, bias)]
     expected = convolve(*(each.astype("f4") for each in halves), *window).astype("f2")
     check("Convolution", halves, expected, **attributes)
-
-
-NCHW = {"Layout": "NCHW"}
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)

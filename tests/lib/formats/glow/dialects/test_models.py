@@ -200,6 +200,13 @@ def test_a_graph_that_makes_no_sense(nodes, saying):
         translated(model(nodes, {"x": X}, {"y": X}))
 
 
+def test_the_limit_on_nodes(monkeypatch):
+    monkeypatch.setattr("tensorferry.formats.glow.dialects.graph.MAX_NODES", 2)
+    nodes = [node("Glow_Neg", [f"v{at}"], [f"v{at + 1}"]) for at in range(3)]
+    with pytest.raises(RefusedError, match=r"node 'v3' .* 3 ONNX nodes pass the limit of 2"):
+        translated(model(nodes, {"v0": X}, {"v3": X}))
+
+
 def test_a_name_that_is_not_text():
     data = model([node("Glow_Neg", ["x"], ["y"], "ABC")], {"x": X}, {"y": X}).SerializeToString()
     with pytest.raises(RefusedError, match="not UTF-8"):

@@ -332,3 +332,47 @@ def test_a_transposed_convolution_is_refused_if_the_defaults_do_not_fit():
     outputs = {"y": x @ filters[:, 0, 0].T + bias}
     assumed(nodes, {"x": x}, outputs, weights, saying=["Pads", "Strides", "Dilation"])
     refused(nodes, {"x": x}, {"y": reals(1, 5, 5, 4)}, weights, saying="does not record Strides")
+
+
+def test_a_weight_tells_which_result_is_read_and_a_splat_does_not():
+    nodes = [
+        node("TopK", ["x", "k"], ["t", "t_out_1"]),
+        node("Mul", ["t", "w"], ["a"]),
+        node("Neg", ["a"], ["y"]),
+    ]
+    values, weight = top(X, 2)[0], reals(3, 2)
+    repaired(nodes, {"x": X}, {"y": -values * weight}, [("w", weight), ("k", [2])])
+    splat = [("w", np.ones((3, 2), "f4")), ("k", [2])]
+    assumed(nodes, {"x": X}, {"y": -values}, splat, saying=["the first result of 't'"])
+
+
+def test_local_response_normalization_is_one_short_and_keeps_the_transpose_after_it():
+    x = reals(1, 3, 2, 2)
+    nodes = [
+        node("LRN", ["x"], ["n"], size=4, alpha=5.0, beta=1.0, bias=2.0),
+        node("Transpose", ["n"], ["y"], perm=TO_FIRST),
+    ]
+    expected = x / (2 + (x * x).sum(1, keepdims=True))
+    assumed(nodes, {"x": x}, {"y": expected}, saying=["'x' is channels-first"])
+
+
+def test_a_scale_that_was_rounded_down_still_gives_its_size():
+    scale = np.float32(7) / np.float32(3)
+    assert float(scale) * 3 < 7
+    nodes = [node("Resize", ["x", "s"], ["r"], mode="nearest"), node("Tile", ["r", "t"], ["y"])]
+    weights = [("s", np.array([scale, 1], "f4")), ("t", [1, 1])]
+    repaired(nodes, {"x": X}, {"y": X[[0, 0, 0, 1, 1, 2, 2]]}, weights)
+
+
+def test_a_channelwise_convolution_has_the_scale_of_its_result():
+    x, filters = reals(1, 3, 3, 2), Typed(integers(2, 2, 2, 2, dtype="i1"), "i8", 1.0)
+    scales, offsets, bias = reals(2, low=0.01, high=0.1), np.zeros(2, "i4"), reals(2)
+    real = (filters.stored.T * scales).T
+    expected = quantized(convolve(quantized(x, 0.02).real, real, bias, [1, 1], [0] * 4), 0.05, 3)
+    operands, result = ["q", "w", "b", "s", "o", "s", "o"], {"out_scale": 0.05, "out_offset": 3}
+    nodes = [
+        node("Quantize", ["x"], ["q"], scale=0.02, offset=0, elem_kind="i8"),
+        node("ChannelwiseQuantizedConvolution", operands, ["y"], group=1, **WINDOW, **result),
+    ]
+    weights = [("w", filters), ("b", bias), ("s", scales), ("o", offsets)]
+    assumed(nodes, {"x": x}, {"y": expected}, weights, saying=["Dilation", "FusedActivation"])

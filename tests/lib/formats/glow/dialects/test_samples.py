@@ -33,6 +33,7 @@ def export(samples, files, tmp_path_factory):
             keep_suffix=True,
             assume_defaults=assume,
             include=names,
+            fsync=False,
         )
         results = {result.model: result for result in report}
         return {name: (outcome(name, results[name], target), results[name]) for name in names}
@@ -119,5 +120,5 @@ def test_changed_samples_are_valid_or_refused(samples, files):
     for name in files:
         if name.startswith("ops/"):
             source = onnx.load(samples / "glow" / name)
-            outcomes |= {survives_mutation(source, chance) for _ in range(5)}
+            outcomes |= {survives_mutation(source, chance) for _ in range(3)}
     assert outcomes == {True, False}

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from tensorferry import dtypes
 from tensorferry.blob import PIECE_BYTES, Blob
 from tensorferry.formats.glow.dialects.graph import Shape
 from tensorferry.formats.glow.dialects.lowering import lower
@@ -62,21 +61,11 @@ def _known_shapes(translation: Translation, steps: Sequence[Step]) -> dict[str, 
     """Those of the outputs, carried back through element-wise nodes."""
     shapes = {name: shape for name, (_, shape) in translation.outputs.items()}
     for step in reversed(steps):
-        for name in step.outputs[:1] if step.rule.elementwise else ():
-            if (written := _written_shape(step)) is not None:
-                shapes.setdefault(name, written)
-            if name in shapes and not step.plain.broadcasts:
-                for operand in step.inputs:
-                    shapes.setdefault(operand, shapes[name])
+        known = [shapes[name] for name in step.outputs if name in shapes]
+        if known and step.rule.elementwise and not step.plain.broadcasts:
+            for operand in step.inputs:
+                shapes.setdefault(operand, known[0])
     return shapes
-
-
-def _written_shape(step: Step) -> Shape | None:
-    written = step.attributes.get("shape")
-    extents = list(written.dims) if isinstance(written, onnx.TensorProto) else written
-    if isinstance(extents, list) and all(isinstance(each, int) and each >= 0 for each in extents):
-        return tuple(extents)
-    return None
 
 
 class _Reader:
@@ -158,6 +147,8 @@ class _Reader:
     def _transposed(self, node: Node, step: Step, name: str, results: list[Operand]) -> Operand:
         saved = self._translation.outputs.get(name)
         result = results[-1] if saved and saved[0].family == "integer" else results[0]
+        if not saved and len(results) > 1 and len(step.outputs) > 1:
+            node.assume(f"that {name!r} is its first result", f"{LOST} which result it is")
         shape = self._shapes.get(name)
         return restore_after(node, name, result, shape, bool(saved), 0 not in step.mirrored)
 
@@ -168,12 +159,15 @@ class _Reader:
     def _operands(self, node: Node, step: Step) -> list[Operand]:
         roles = step.rule.used_roles(len(step.inputs))
         meanings = [self._meanings(step, name) for name in step.inputs]
-        # A Splat is always written as float32, so it says nothing about its peers.
-        peers = [
-            found[0].element
+        certain = [
+            (name, found[0].element)
             for role, name, found in zip(roles, step.inputs, meanings, strict=True)
-            if role in _PEERS and len(found) == 1 and not self._may_be_splat(name)
+            if role in _PEERS and len(found) == 1
         ]
+        # A Splat is always written as float32, so it says nothing about its peers.
+        peers = [element for name, element in certain if not self._may_be_splat(name)]
+        if not peers and any(len(found) > 1 for found in meanings):
+            peers = [element for name, element in certain if self._splat(name) is None]
         operands = []
         for role, name, found in zip(roles, step.inputs, meanings, strict=True):
             peer = peers[0] if peers and role in _PEERS else None
@@ -212,13 +206,15 @@ class _Reader:
         translation = self._translation
         return name in translation.payloads and translation.operand(name).stored.dtype == "float32"
 
+    def _splat(self, name: str) -> float | None:
+        """The value of a Splat. This reads from the weight, so it is asked only if it matters."""
+        if name not in self._splats and self._may_be_splat(name):
+            self._splats[name] = _only_value(self._translation.payloads[name])
+        return self._splats.get(name)
+
     def _retyped(self, name: str, operand: Operand, element: Element) -> Operand:
         """Give a Splat the element kind that its place demands."""
-        if operand.element == element or not self._may_be_splat(name):
-            return operand
-        if name not in self._splats:
-            self._splats[name] = _only_value(self._translation.payloads[name])
-        number = self._splats[name]
+        number = None if operand.element == element else self._splat(name)
         if number is None:
             return operand
         return filled(self._translation.graph, operand.shape, number, element)
@@ -228,7 +224,6 @@ def _with_written_type(node: Node, step: Step) -> Declared:
     """A few kinds have some of their result's type among their attributes."""
     declared, attributes = node.results[0], step.attributes
     if isinstance(target := attributes.get("shape"), onnx.TensorProto):
-        dtypes.element_count(target.dims)
         require(target.data_type in ELEMENT_TYPES, "its target has no element type")
         declared = replace(declared, dtype=ELEMENT_TYPES[target.data_type])
     if "out_scale" in attributes:

@@ -27,7 +27,7 @@ REFUSED.update(
 )
 REFUSED.update(
     dict.fromkeys(
-        ("TFLiteDetectionPostProcess", "SparseLabelSplit"), "its results are not defined portably"
+        ("TFLiteDetectionPostProcess", "SparseLabelSplit"), "no rule reproduces its results"
     )
 )
 REFUSED["LookupTable"] = "it is one backend's approximation, with no portable meaning"
