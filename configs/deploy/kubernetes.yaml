@@ -17,6 +17,7 @@ spec:
           command: [dask, scheduler]
           ports:
             - { name: tcp-comm, containerPort: 8786 }
+            - { name: http-dashboard, containerPort: 8787 }
           readinessProbe:
             tcpSocket: { port: tcp-comm }
     service:
@@ -26,6 +27,7 @@ spec:
         dask.org/component: scheduler
       ports:
         - { name: tcp-comm, port: 8786, targetPort: tcp-comm }
+        - { name: http-dashboard, port: 8787, targetPort: http-dashboard }
   worker:
     replicas: 4
     spec:

@@ -1,6 +1,8 @@
 import os
 import random
+import resource
 import shutil
+import time
 import tracemalloc
 from datetime import UTC, datetime, timedelta
 
@@ -11,7 +13,7 @@ import tensorferry_jobs
 from tensorferry_jobs.html_report import render, rows
 from tensorferry_jobs.html_report.causes import MOST_GROUPS, Causes
 from tensorferry_jobs.html_report.timeline import Timeline
-from tensorferry_jobs.report import Result
+from tensorferry_jobs.report import Recorder, Result
 from tests.archives import put
 
 BEGAN = datetime(2026, 3, 1, 2, 30, tzinfo=UTC)
@@ -26,8 +28,8 @@ NO_BACKGROUND_TRAFFIC = [
 
 
 def result(model, status="done", error=None, *, second=1, **fields):
-    time = (BEGAN + timedelta(seconds=second)).isoformat()
-    usual = {"files": [model], "format": "onnx", "job": "migrate", "time": time}
+    moment = (BEGAN + timedelta(seconds=second)).isoformat()
+    usual = {"files": [model], "format": "onnx", "job": "migrate", "time": moment}
     return Result(model, status=status, error=error, **usual | fields)
 
 
@@ -241,21 +243,50 @@ def test_a_steady_run_has_a_level_chart_of_bounded_width():
     assert [bar.height for bar in in_bytes.bars] == [1] * 64
 
 
+def many_results(count):
+    """With a random part in each name and size, which no compression removes. 1 in 100 fails."""
+    chance = random.Random(0)
+    for number in range(count):
+        name = f"team-{number // 999}/run-{chance.getrandbits(32):08x}/model-{number}.onnx"
+        made = result(name, bytes=chance.getrandbits(28), written_bytes=chance.getrandbits(28))
+        yield made if number % 100 else made.end("failed", f"s3://old/{name}: access is denied")
+
+
 def test_a_long_report_costs_few_bytes_for_each_model():
     count = 30_000
-    chance = random.Random(0)
-
-    def results():
-        for number in range(count):
-            name = f"team-{number // 999}/run-{chance.getrandbits(32):08x}/model.onnx"
-            yield result(name, bytes=chance.getrandbits(28), written_bytes=chance.getrandbits(28))
-
     tracemalloc.start()
     try:
-        page = render(results(), BEGAN)
+        page = render(many_results(count), BEGAN)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
 
     assert len(page) < 30 * count
     assert peak < 150 * count
+
+
+@pytest.mark.optin
+def test_a_million_models_can_be_searched(show, tmp_path):
+    """With -s, it prints the figures that docs/scheduling.md gives."""
+    report = Recorder(html=tmp_path / "report.html")
+    report.begin()
+    for each in many_results(1_000_000):
+        report.add(each)
+
+    def peak():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+
+    memory, start = peak(), time.process_time()
+    report.close()
+    print(
+        f"writing: {time.process_time() - start:.0f} s of CPU, {peak() - memory:.0f} MB of memory"
+    )
+    print(f"page: {(tmp_path / 'report.html').stat().st_size / 1e6:.0f} MB")
+
+    start = time.monotonic()
+    page = show()
+    assert len(listed(page)) == 50
+    opened = time.monotonic()
+    page.fill("#search", "model-999999.")
+    assert len(listed(page)) == 1
+    print(f"opening: {opened - start:.1f} s; searching: {time.monotonic() - opened:.1f} s")

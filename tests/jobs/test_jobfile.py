@@ -7,6 +7,7 @@ from tensorferry.errors import UsageError
 from tensorferry_jobs.cli import execute
 from tensorferry_jobs.jobfile import load
 from tests.archives import put, tree
+from tests.servers import free_port
 
 MIGRATE = '[[steps]]\njob = "migrate"\nfrom = "source"\ntarget = "models.zarr"\n'
 SECRET = "hunter2-secret"
@@ -175,6 +176,10 @@ MISTAKES = [
     (MIGRATE + step("prune", "store = 'models.zarr'\nkeep = 0"), "key 'keep' must be at least 1"),
     (MIGRATE + step("verify", "store = 'models.zarr'\nslice = '8/7'"), "key 'slice' is wrong"),
     (MIGRATE + step("verify", "store = 'models.zarr'\ndeletable = 'a'"), "needs key 'source'"),
+    (
+        MIGRATE.replace("migrate", "verify") + "deletable = 'a'\ndry_run = true",
+        "key 'deletable' needs a comparison",
+    ),
     (MIGRATE + step("verify", "store = 'model.zarr'"), "model.zarr: there is nothing there"),
     (MIGRATE + step("verify", "store = 'source'"), "it is not a tensorferry store"),
     (MIGRATE + step("restore", "from = 'models.zarr'\ntarget = 'a'\nas_of = 'then'"), "'as_of'"),
@@ -220,6 +225,19 @@ def test_all_mistakes_are_told_at_once(job_file):
 def test_a_missing_job_file_is_a_usage_error(tmp_path, capsys):
     assert execute(["run", str(tmp_path / "no.toml")]) == 2
     assert "no.toml: No such file" in capsys.readouterr().err
+
+
+def test_storage_that_a_late_step_cannot_reach_stops_the_run_at_once(job_file, store, capsys):
+    retries = "config_kwargs = { retries = { total_max_attempts = 1 } }"
+    options = f'endpoint_url = "http://127.0.0.1:{free_port()}", secret = "{SECRET}", key = "k"'
+    scrub = f'from = "source"\ntarget = "s3://b/a"\ntarget_options = {{ {options}, {retries} }}'
+
+    assert execute(["run", job_file(MIGRATE + step("scrub", scrub))]) == 3
+
+    error = capsys.readouterr().err
+    assert "s3://b/a" in error
+    assert SECRET not in error
+    assert not store.exists()
 
 
 def test_a_job_queue_names_its_extra(job_file, monkeypatch):

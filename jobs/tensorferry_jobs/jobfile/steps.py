@@ -138,6 +138,8 @@ def _check_together(job: str, arguments: dict[str, Any]) -> None:
     if job == "verify" and "source" not in arguments:
         for name in {"deletable", "prefix"} & set(arguments):
             raise UsageError(f"key {name!r} needs key 'source'")
+    if "deletable" in arguments and arguments.get("dry_run"):
+        raise UsageError("key 'deletable' needs a comparison, which key 'dry_run' leaves out")
     if job == "export":
         names = {each.name for each in fields(ExportOptions)} & set(arguments)
         chosen_options(arguments["to"], ExportOptions(**{name: arguments[name] for name in names}))
