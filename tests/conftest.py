@@ -19,8 +19,11 @@ os.environ.update(
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
     GCSFS_NO_TELEMETRY="1",
     NO_GCE_CHECK="true",
+    HF_ENDPOINT="http://127.0.0.1:9",
+    HF_TOKEN="hf_testing",
+    HF_HUB_DISABLE_TELEMETRY="1",
 )
-for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN"):
+for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3"):
     os.environ.pop(name, None)
 
 settings.register_profile(

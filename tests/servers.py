@@ -12,13 +12,15 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 import pytest
+
+from tests.proxy import Proxy
 
 ACCOUNT = "testing"
 SECRET = "testing-secret"
@@ -263,3 +265,15 @@ def bucket(request, make_bucket):
 def cloud(request, make_bucket):
     """A fresh bucket on each server in turn."""
     return make_bucket(request.param)
+
+
+@pytest.fixture
+def proxied():
+    """A function that puts a proxy before a bucket, and gives both as a client then sees them."""
+    with ExitStack() as proxies:
+
+        def wrap(bucket):
+            proxy = proxies.enter_context(Proxy(bucket.endpoint))
+            return bucket.through(proxy.endpoint), proxy
+
+        yield wrap

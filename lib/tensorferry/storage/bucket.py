@@ -20,12 +20,13 @@ from tensorferry.errors import (
     DeniedError,
     ExistsError,
     MissingError,
+    OutsideError,
     StorageError,
     UsageError,
 )
 from tensorferry.files import File, FileInfo
 from tensorferry.limits import MIB
-from tensorferry.storage.base import Storage, Unlisted
+from tensorferry.storage.base import Storage, Unlisted, check_name
 from tensorferry.storage.faults import Fault, NoBucketError
 from tensorferry.storage.remote import RemoteStorage
 
@@ -109,10 +110,13 @@ class BucketStorage(RemoteStorage):
             page = self._reading(prefix, partial(self._page, prefix, after, _PAGE_KEYS))
             for info in page.objects:
                 name = info.name.removeprefix(self._lead)
-                if name and not name.endswith("/"):
-                    yield info.renamed(name)
-                elif info.size:  # an empty one only marks a folder
-                    yield Unlisted(name or "/", "its key ends in a slash, which no file name can")
+                try:
+                    entry: FileInfo | Unlisted = info.renamed(check_name(name))
+                except OutsideError:
+                    if not info.size and info.name.endswith("/"):  # it only marks a folder
+                        continue
+                    entry = Unlisted(name or "/", "its key is not a path that a file could have")
+                yield entry
             if not (after := page.next):
                 return
 

@@ -42,6 +42,10 @@ _BRIEF_RETRY_SECONDS = 1.0
 _JOINED_GAP = 128 * KIB
 _JOINED_BYTES = 16 * MIB
 
+# The storages that have failed as a whole since they last answered. They get no retries, or each
+# queued task, and then the run's tidying up, would sit through the same outage again.
+_lost: set[str] = set()
+
 
 class Piece(NamedTuple):
     data: bytes
@@ -59,7 +63,7 @@ class RemoteStorage(Storage):
         self._options = dict(options)
         self._retry_seconds = _seconds(self._options.pop("retry_seconds", RETRY_SECONDS))
         self._answered = False  # whether a request has ever succeeded
-        self._lost = False  # whether the storage as a whole has failed since the last one did
+        self._identity = secrets.token_hex(8)  # shared by its copies, as in a run's tasks
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).copy().items() if key != "_client"}
@@ -114,7 +118,8 @@ class RemoteStorage(Storage):
             reply = faults.retried(partial(self._attempt, request), self._patience)
         except Fault as fault:
             raise self._error(name, fault, probe) from None
-        self._answered, self._lost = True, False
+        self._answered = True
+        _lost.discard(self._identity)
         return reply
 
     def _reading(self, name: str, request: Callable[[], T]) -> T:
@@ -132,7 +137,7 @@ class RemoteStorage(Storage):
             raise self._judge(error) from None
 
     def _patience(self, fault: Fault, most: float = math.inf) -> float:
-        if self._lost:  # so that tidying up after an outage does not wait for it again
+        if self._identity in _lost:
             return 0
         if fault.kind is UnreachableError and not self._answered:  # a wrong address, most likely
             most = _BRIEF_RETRY_SECONDS
@@ -147,7 +152,7 @@ class RemoteStorage(Storage):
         elif probe and _is_unexplained(fault) and self._fails(probe):
             kind, cause = RunError, f"{cause}; requests for other names fail too"
         if kind is RunError:
-            self._lost = True
+            _lost.add(self._identity)
             # A later run in this process must look for credentials afresh.
             getattr(vars(self).get("_client"), "clear_instance_cache", lambda: None)()
         subject = f"{self.url}/{name}" if name else self.url

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any
 
 from tensorferry.errors import ExistsError, MissingError, RunError, TensorferryError, UsageError
 from tensorferry.files import FileInfo
+from tensorferry.limits import MIB
 from tensorferry.storage.bucket import PARTS_IN_FLIGHT, BucketStorage, Page
 from tensorferry.storage.faults import (
     Fault,
@@ -22,6 +24,7 @@ from tensorferry.storage.remote import Piece, nanoseconds
 from tensorferry.threads import prefetch
 
 _CONNECTIONS = 64
+_SMALL_BODY_BYTES = MIB
 _NOT_IMPLEMENTED = 501
 
 # The codes that say more than their status does.
@@ -63,7 +66,8 @@ class S3Storage(BucketStorage):
         # Signing a body is a SHA-256 that costs more than storing it. Its CRC-32 is still sent.
         config["s3"] = {"payload_signing_enabled": False} | given.get("s3", {})
         fs = S3FileSystem(**self._options | {"config_kwargs": config})
-        fs.connect()
+        events = fs.connect().meta.events
+        events.register_last("before-call.s3", _send_small_bodies_at_once, "tensorferry")
         return fs
 
     def _judge(self, error: Exception) -> Fault:
@@ -147,6 +151,15 @@ class S3Storage(BucketStorage):
             with suppress(Exception):  # once: a lifecycle rule removes what this does not
                 request("abort_multipart_upload")
             raise
+
+
+def _send_small_bodies_at_once(params: dict[str, Any], **_: Any) -> None:
+    """botocore asks leave to send every body, which doubles the round trips of a small one."""
+    if "Expect" in params["headers"]:
+        body = params["body"]
+        if body.seek(0, os.SEEK_END) <= _SMALL_BODY_BYTES:
+            del params["headers"]["Expect"]
+        body.seek(0)
 
 
 async def _send(fs: Any, operation: str, arguments: dict[str, Any]) -> Any:
