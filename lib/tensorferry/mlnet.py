@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from google.protobuf.message import Message
 from numpy.typing import ArrayLike
 
 from tensorferry import formats
@@ -48,7 +49,7 @@ _Shapes = Mapping[str, Sequence[int]] | None
 
 def save_onnx(
     target: Location,
-    model: bytes | Location,
+    model: bytes | Message | Location,
     *,
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
@@ -57,13 +58,13 @@ def save_onnx(
     overwrite: bool = False,
     storage_options: Options = None,
 ) -> None:
-    """Save an ONNX model, given as its bytes or its location, as an ONNX transform.
+    """Save an ONNX model, given as bytes, a ModelProto or a location, as an ONNX transform.
 
     The columns are all the graph's inputs and outputs, unless they are named. `shapes` fixes the
     dimensions that the graph leaves open. With a `recursion_limit`, it takes ML.NET 1.6 to load it.
     """
-    if isinstance(model, bytes):
-        blob: Blob = Memory(model)
+    if isinstance(model, bytes | Message):
+        blob = _serialized(model)
         graph = read_model(blob, Probe("", blob)).proto.graph
     else:
         located = formats.checked(open_model(model, storage_options=storage_options))
@@ -78,7 +79,7 @@ def save_onnx(
 
 def save_tensorflow(
     target: Location,
-    model: bytes | Mapping[str, bytes] | Location,
+    model: bytes | Message | Mapping[str, bytes] | Location,
     *,
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
@@ -90,9 +91,9 @@ def save_tensorflow(
 ) -> None:
     """Save a TensorFlow model as a TensorFlow transform.
 
-    `model` is a frozen GraphDef, as bytes or a file, or a SavedModel, as its files by path or a
-    folder. A GraphDef's outputs are the nodes that nothing reads, unless they are named; a
-    SavedModel's must be named. The inputs are the placeholders that the outputs need.
+    `model` is a frozen GraphDef, as bytes, a message or a file, or a SavedModel, as its files by
+    path or a folder. A GraphDef's outputs are the nodes that nothing reads, unless they are named;
+    a SavedModel's must be named. The inputs are the placeholders that the outputs need.
     """
     found = _tensorflow_files(model, storage_options)
     embedded: Embedded | SavedModel
@@ -182,11 +183,15 @@ def extract_saved_model(
     return list(files)
 
 
+def _serialized(model: bytes | Message) -> Blob:
+    return Memory(model if isinstance(model, bytes) else model.SerializeToString())
+
+
 def _tensorflow_files(
-    model: bytes | Mapping[str, bytes] | Location, options: Options
+    model: bytes | Message | Mapping[str, bytes] | Location, options: Options
 ) -> Blob | dict[str, Blob]:
-    if isinstance(model, bytes):
-        return Memory(model)
+    if isinstance(model, bytes | Message):
+        return _serialized(model)
     if isinstance(model, Mapping):
         return {path: Memory(data) for path, data in model.items()}
     source = Source.at(connect(model, options))

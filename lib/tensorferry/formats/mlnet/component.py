@@ -7,19 +7,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tensorferry.blob import Blob
-from tensorferry.formats.mlnet.keyfile import Header
+from tensorferry.formats.mlnet.keyfile import KEY, Header
 
 Fields = dict[str, Any]
 
 
 @dataclass(eq=False)
 class Component:
-    """A folder of the zip. Only the root may have no `Model.key`, and so no header."""
+    """A folder of the zip. It has no header if it is a bare root, or if its key has none."""
 
     header: Header | None
     fields: Fields | None = None  # what its layout describes; None if it has none, or is damaged
     children: dict[str, Component] = field(default_factory=dict)
     entries: dict[str, Blob] = field(default_factory=dict)  # those that no layout describes
+    key: str = KEY  # the entry that has the header and the body
     path: str = ""
     damage: str | None = None
 

@@ -90,7 +90,7 @@ class Cursor:
 
     def leb(self) -> int:
         data = self.read(1)
-        while data[-1] & 0x80 and len(data) <= wire.MAX_VARINT_BYTES:
+        while data[-1] & 0x80 and len(data) <= wire.LONGEST_VARINT:
             data += self.read(1)
         return wire.read_varint(data, 0)[0]
 

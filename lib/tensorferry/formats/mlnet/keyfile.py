@@ -15,7 +15,7 @@ from tensorferry.formats.archive import Archive
 from tensorferry.formats.mlnet.cursor import MAX_TERMS, Cursor, cut_utf16, inside, utf16
 
 KEY = "Model.key"
-HEADERLESS = "Model.bin"  # a body alone, which very old models have in place of a key
+BINARY_KEY = "Model.bin"  # the same, for a component that saves itself as one stream
 
 _SIGNATURE, _TAIL = b"ML\0MODEL", b"LEDOM\0LM"
 _HEADER = struct.Struct("<8s4H6q8s4H24s24s3qI100x")
@@ -68,9 +68,12 @@ def dotted(version: Version) -> str:
 
 def has_signature(archive: Archive, names: Sequence[str]) -> bool:
     with suppress(DamagedError):
-        blobs = [archive.entries[name].blob for name in names[:_KEYS_PROBED]]
-        return any(blob.peek(0).startswith(_SIGNATURE) for blob in blobs)
+        return any(is_key(archive.entries[name].blob) for name in names[:_KEYS_PROBED])
     return False
+
+
+def is_key(blob: Blob) -> bool:
+    return blob.read(0, min(blob.size, len(_SIGNATURE))) == _SIGNATURE
 
 
 def read_key(blob: Blob) -> tuple[Header, Blob, list[str]]:

@@ -18,7 +18,7 @@ from tensorferry.formats.mlnet.codecs import ColumnType
 from tensorferry.formats.mlnet.component import Component, Fields, below
 from tensorferry.formats.mlnet.cursor import MAX_I32, UnknownLayoutError, inside
 from tensorferry.formats.mlnet.embedded import MAX_PATH, check_paths
-from tensorferry.formats.mlnet.keyfile import HEADERLESS, KEY, read_key
+from tensorferry.formats.mlnet.keyfile import BINARY_KEY, KEY, is_key, read_key
 from tensorferry.formats.mlnet.layouts import layout_of, too_new
 
 MAX_COMPONENTS = 100_000
@@ -72,7 +72,10 @@ def read_pipeline(entries: Mapping[str, Blob]) -> Pipeline:
     root = _tree(entries)
     fill = _text(root, MARK_ENTRY)
     for component in root.walk():
-        if KEY in component.entries:
+        if KEY not in component.entries and BINARY_KEY in component.entries:
+            component.key = BINARY_KEY
+        key = component.entries.get(component.key)
+        if key is not None and (component.key == KEY or is_key(key)):
             _read_component(component, hollow=fill == "empty")
     lines = (_text(root, ROLES_ENTRY) or "").splitlines()
     rows = [line.partition("\t") for line in lines if line and not line.startswith("#@")]
@@ -82,7 +85,7 @@ def read_pipeline(entries: Mapping[str, Blob]) -> Pipeline:
 
 
 def _tree(entries: Mapping[str, Blob]) -> Component:
-    folders = {posixpath.dirname(p) for p in entries if posixpath.basename(p) in (KEY, HEADERLESS)}
+    folders = {posixpath.dirname(p) for p in entries if posixpath.basename(p) in (KEY, BINARY_KEY)}
     if not folders:
         raise DamagedError(f"not an ML.NET model: it has no {KEY}")
     limits.enforce(len(folders), MAX_COMPONENTS, "components")
@@ -117,7 +120,7 @@ def _text(root: Component, name: str) -> str | None:
 
 
 def _read_component(component: Component, hollow: bool) -> None:
-    entry = KEY
+    entry = component.key
     try:
         component.fields, cause = _read_fields(component, hollow)
     except UnknownLayoutError:
@@ -129,12 +132,12 @@ def _read_component(component: Component, hollow: bool) -> None:
     if cause:
         component.damage = f"entry {below(component.path, entry)!r}: {cause}"
     if component.fields is not None:
-        for name in (KEY, *component.fields):
+        for name in (component.key, *component.fields):
             component.entries.pop(name, None)
 
 
 def _read_fields(component: Component, hollow: bool) -> tuple[Fields, str]:
-    header, body, strings = read_key(component.entries[KEY])
+    header, body, strings = read_key(component.entries[component.key])
     component.header = header
     layout = layout_of(header)
     if layout is None:
@@ -175,7 +178,7 @@ def _loader_schema(loader: Component) -> idv.Schema | None:
     if inner:
         return _loader_schema(inner)
     if loader.loader == "TextLoader" and loader.fields:
-        with inside(f"entry {below(loader.path, KEY)!r}"):
+        with inside(f"entry {below(loader.path, loader.key)!r}"):
             return idv.Schema(
                 [idv.Column(row["name"], _text_type(row)) for row in loader["fields"]]
             )

@@ -7,7 +7,7 @@ from tensorferry.formats.base import Output
 from tensorferry.formats.mlnet import idv
 from tensorferry.formats.mlnet.body import Scrubber
 from tensorferry.formats.mlnet.component import Component, below
-from tensorferry.formats.mlnet.keyfile import HEADERLESS, KEY, Header, write_key
+from tensorferry.formats.mlnet.keyfile import Header, write_key
 from tensorferry.formats.mlnet.layouts import layout_of
 from tensorferry.formats.mlnet.reader import MARK_ENTRY, ROLES_ENTRY, SCHEMA_ENTRY, Pipeline
 from tensorferry.formats.mlnet.values import Filler
@@ -50,7 +50,7 @@ def scrub_pipeline(pipeline: Pipeline, name: str, options: ScrubOptions) -> Outp
 
 
 def _scrubbed(component: Component, filler: Filler, is_folder: bool = False) -> Component:
-    result = Component(component.header)
+    result = Component(component.header, key=component.key)
     if component.header and component.fields is not None:
         layout = layout_of(component.header)
         assert layout
@@ -60,10 +60,9 @@ def _scrubbed(component: Component, filler: Filler, is_folder: bool = False) -> 
     elif not is_folder:
         filler.tally.unknown(f"the unknown component {component.label}", filler.options)
         # Only its name stays, so that the pipeline keeps its shape.
-        if component.header:
-            result.entries[KEY] = write_key(_emptied(component.header), Memory(b""), [])
-        else:
-            result.entries[HEADERLESS] = Memory(b"")
+        empty = Memory(b"")
+        header = component.header
+        result.entries[component.key] = write_key(_emptied(header), empty, []) if header else empty
     for name, child in component.children.items():
         result.children[name] = _scrubbed(child, filler.at(name))
     return result

@@ -13,7 +13,7 @@ from tensorferry.proto.tables import text
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
-_NO_RESULTS = (*_PLACEHOLDERS, "NoOp", "Assert", "Const", "Save", "SaveV2", "Switch")
+_NO_RESULTS = (*_PLACEHOLDERS, "NoOp", "Assert", "Const", "Save", "SaveV2", "Switch", "Exit")
 
 
 @dataclass(frozen=True)

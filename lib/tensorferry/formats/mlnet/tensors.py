@@ -9,7 +9,6 @@ from tensorferry.errors import DamagedError
 from tensorferry.formats.mlnet.component import Component, Fields, below
 from tensorferry.formats.mlnet.embedded import Embedded, SavedModel
 from tensorferry.formats.mlnet.idv import KEY_VALUES, Schema
-from tensorferry.formats.mlnet.keyfile import KEY
 from tensorferry.formats.mlnet.learned import Bins
 from tensorferry.formats.mlnet.reader import Pipeline
 from tensorferry.formats.mlnet.values import MAX_DENSE_BYTES, Sparse, Values
@@ -33,7 +32,9 @@ def tensors_of(pipeline: Pipeline) -> Iterator[Tensor]:
                 yield replace(tensor, details=tensor.details | {"entry": entry})
         for suffix, values, details in _parts(value, spread <= MAX_DENSE_BYTES):
             payload = None if pipeline.fill == "empty" else values.payload()
-            details = details | {"entry": below(component.path, _SIDE_ENTRIES.get(name, KEY))}
+            details = details | {
+                "entry": below(component.path, _SIDE_ENTRIES.get(name, component.key))
+            }
             full_name = _full_name(component, name + suffix)
             yield Tensor(full_name, values.element_type, values.shape, payload, details=details)
 

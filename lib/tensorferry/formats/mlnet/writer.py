@@ -6,7 +6,7 @@ from tensorferry.blob import Blob
 from tensorferry.formats.archive_writer import Zip
 from tensorferry.formats.mlnet.body import Writer
 from tensorferry.formats.mlnet.component import Component, below
-from tensorferry.formats.mlnet.keyfile import KEY, write_key
+from tensorferry.formats.mlnet.keyfile import write_key
 from tensorferry.formats.mlnet.layouts import layout_of
 
 
@@ -23,7 +23,7 @@ def entries_of(component: Component, path: str = "") -> Iterator[tuple[str, Blob
         writer = Writer(component.header.written, component.fields)
         layout.describe(writer)
         key = write_key(component.header, writer.sink.blob(), list(writer.sink.strings))
-        entries |= {KEY: key} | writer.entries
+        entries |= {component.key: key} | writer.entries
     for name, blob in entries.items():
         yield below(path, name), blob
     for name, child in component.children.items():

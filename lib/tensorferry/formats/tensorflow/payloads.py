@@ -89,7 +89,7 @@ def _padded_offsets(lengths: list[int], last: int, count: int, _: int) -> bytes:
 def _packed_strings(content: Blob, count: int) -> Blob:
     """In `tensor_content`, strings are all their lengths as varints, then all their bytes."""
     limits.enforce(count, MAX_LISTED_STRINGS, "strings")
-    head = content.read(0, min(content.size, count * wire.MAX_VARINT_BYTES))
+    head = content.read(0, min(content.size, count * wire.LONGEST_VARINT))
     lengths, at = [], 0
     try:
         for _ in range(count):

@@ -10,12 +10,14 @@ from tensorferry.formats import fill
 from tensorferry.formats.base import SCRUB_MARK
 from tensorferry.formats.scrubbing import Tally, check_unknown_fields
 from tensorferry.formats.tensorflow import schema
-from tensorferry.formats.tensorflow.uses import structural_nodes
+from tensorferry.formats.tensorflow.uses import LOOPS, loop_counters, structural_nodes
+from tensorferry.limits import KIB
 from tensorferry.options import ScrubOptions
 from tensorferry.proto.splicer import Splicer
 from tensorferry.proto.tables import text
 from tensorferry.proto.walker import Holder
 
+MAX_SETTING_BYTES = 4 * KIB  # a longer attribute is no setting, whatever it is called
 FILL_ATTRIBUTE = "_fill"  # of the NoOp that marks a scrubbed graph
 
 _FREE_TEXT = (
@@ -49,8 +51,7 @@ def scrub_graph(blob: Blob, options: ScrubOptions, tally: Tally) -> Blob:
         name, reason = structural.get(holder.place.rpartition(".attr[")[0], ("", ""))
         if reason and schema.element_type(holder.message.dtype) in _INDEX_TYPES:
             tally.keep(reason, name)
-            for field in holder.payloads:
-                holder.load(field)
+            _keep(holder)
         elif (payload := _stand_in(holder, options)) is not None:
             holder.message.tensor_content = splicer.stub(payload)
     for index in reversed(range(len(graph.node))):
@@ -64,19 +65,38 @@ def scrub_graph(blob: Blob, options: ScrubOptions, tally: Tally) -> Blob:
 
 def _structural(graph: Any) -> dict[str, tuple[str, str]]:
     """The structural Const nodes by their place, each with its name and its use."""
-    scopes: list[tuple[str, Any, list[str]]] = [("node", graph.node, [])]
-    for index, function in enumerate(graph.library.function):
+    functions = graph.library.function
+    in_loops = {
+        schema.attribute(node, part).func.name
+        for nodes in (graph.node, *(each.node_def for each in functions))
+        for node in nodes
+        if node.op in LOOPS
+        for part in ("body", "cond")
+    }
+    scopes: list[tuple[str, Any, list[str], bool]] = [("node", graph.node, [], False)]
+    for index, function in enumerate(functions):
         results = [schema.producer(text(each.value)) for each in function.ret]
-        scopes.append((f"library.function[{index}].node_def", function.node_def, results))
+        is_loop = function.signature.name in in_loops
+        scopes.append((f"library.function[{index}].node_def", function.node_def, results, is_loop))
     places = {}
-    for prefix, nodes, results in scopes:
-        reasons = structural_nodes(nodes, results)
+    for prefix, nodes, results, is_loop in scopes:
+        reasons = dict.fromkeys(loop_counters(nodes, is_loop), "loop counter")
+        reasons |= structural_nodes(nodes, results)
         for index, node in enumerate(nodes):
             name = text(node.name)
             tensors = sum(entry.value.HasField("tensor") for entry in node.attr)
             if node.op == "Const" and name in reasons and tensors == 1:
                 places[f"{prefix}[{index}]"] = name, reasons[name]
     return places
+
+
+def _keep(holder: Holder) -> None:
+    for field in holder.payloads:
+        holder.load(field)
+    tensor = holder.message
+    # TensorFlow leaves a zero out, which in a scrubbed graph would read as a value that went.
+    if not holder.payloads and all(schema.shape_of(tensor.tensor_shape)):
+        getattr(tensor, schema.TYPES[tensor.dtype][1]).append(0)
 
 
 def _stand_in(holder: Holder, options: ScrubOptions) -> Blob | None:
@@ -123,7 +143,7 @@ def _scrub_ranges(node: Any, options: ScrubOptions, tally: Tally) -> None:
 
 def _scrub_attribute(key: str, value: Any, owner: str, options: ScrubOptions, tally: Tally) -> None:
     for holder, field in _open_ended(value):
-        if key in _SETTINGS and field != "f":
+        if key in _SETTINGS and field != "f" and value.ByteSize() <= MAX_SETTING_BYTES:
             continue
         if key not in _FREE_TEXT_ATTRIBUTES and not (key.startswith("_") and holder is value):
             tally.unknown(f"attribute {key!r} of {owner}", options)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from tensorferry.formats.tensorflow.schema import producer
+from tensorferry.formats.tensorflow.schema import attribute, element_type, producer
 from tensorferry.proto.tables import text
 
 
@@ -42,7 +42,9 @@ _ROLES = _by_operator(
         "MatrixBandPart": {1: "bounds", 2: "bounds"},
         "TensorArrayV3": {0: "size"},
         "TensorListReserve": {0: "shape", 1: "size"},
-        "TensorListFromTensor TensorListStack": {1: "shape"},
+        "EmptyTensorList": {0: "shape", 1: "size"},
+        "TensorListFromTensor TensorListStack TensorListPopBack": {1: "shape"},
+        "TensorListGetItem TensorListGather": {2: "shape"},
         "NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4": {2: "size"},
     }
 )
@@ -52,6 +54,10 @@ _ARITHMETIC = {
     *("Reshape", "StridedSlice", "Slice", "Add", "AddV2", "Sub", "Mul", "FloorDiv", "FloorMod"),
     *("Maximum", "Minimum", "Prod", "Enter"),
 }
+LOOPS = ("While", "StatelessWhile")
+_COUNTING = ("Add", "AddV2", "Sub", "Less", "LessEqual", "Greater", "GreaterEqual")
+_COPIES = ("Identity", "Max")  # Keras takes the maximum of a loop's one limit
+_COPIES_FOLLOWED = 8
 
 
 def structural_nodes(nodes: Sequence[Any], results: Collection[str] = ()) -> dict[str, str]:
@@ -79,6 +85,36 @@ def structural_nodes(nodes: Sequence[Any], results: Collection[str] = ()) -> dic
                     reasons.setdefault(source, reasons[name])
                     found.append(source)
     return {name: reasons[name] for name in found}
+
+
+def loop_counters(nodes: Sequence[Any], is_loop: bool) -> set[str]:
+    """Name the int32 scalars that start, step or stop a loop. Without them it might never end.
+
+    `is_loop` says that the nodes are a loop's body or condition, whose arguments are its state.
+    """
+    by_name = {text(node.name): node for node in nodes}
+
+    def origin(name: str) -> str:
+        for _ in range(_COPIES_FOLLOWED):
+            if name in by_name and by_name[name].op in _COPIES and by_name[name].input:
+                name = producer(text(by_name[name].input[0]))
+        return name
+
+    def is_state(name: str) -> bool:
+        return by_name[name].op in ("Merge", "Switch") if name in by_name else is_loop
+
+    counters = set()
+    for node in nodes:
+        if node.op in (*LOOPS, "Enter", *_COUNTING):
+            sources = [origin(name) for name, _ in _inputs(node)]
+            if node.op not in _COUNTING or any(map(is_state, sources)):
+                counters.update(sources)
+    values = {name: attribute(by_name[name], "value").tensor for name in counters & by_name.keys()}
+    return {
+        name
+        for name, tensor in values.items()
+        if element_type(tensor.dtype) == "int32" and not tensor.tensor_shape.dim
+    }
 
 
 def _inputs(node: Any) -> list[tuple[str, str | None]]:

@@ -241,6 +241,7 @@ def _predictor_cases():
     yield "naive", case(FEATURES, [binary(calibrated(linear(3), naive()))], _BINARY)
     yield "isotonic", case(FEATURES, [binary(calibrated(linear(3), isotonic()))], _BINARY)
     step = component("PavCalibratTransf", (1, 1), {}, {"Calibrator": isotonic()})
+    step.children["Calibrator"].key = "Model.bin"  # as ML.NET itself saves this one
     yield "calibrator step", case(FEATURES, [binary(linear(3)), step], _BINARY)
     for version in ((1, 1), (1, 2)):
         thin = with_statistics(linear(3, weights=sparse((3,), [0, 2])), version)

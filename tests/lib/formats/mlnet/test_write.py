@@ -99,7 +99,7 @@ def test_real_mlnet_follows_custom_shapes_and_chosen_outputs(judge, target):
 
 def test_open_dimensions_draw_a_warning_and_a_recursion_limit_needs_the_newer_layout(target):
     with pytest.warns(UserWarning, match="'x' has open dimensions"):
-        mlnet.save_onnx(target, p.onnx_model(_OPEN), recursion_limit=77)
+        mlnet.save_onnx(target, onnx.parser.parse_model(_OPEN), recursion_limit=77)
     (step,) = open_model(target).details["components"]
     assert (step["version"], step["recursion_limit"]) == ("1.3", 77)
 

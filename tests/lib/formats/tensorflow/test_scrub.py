@@ -29,6 +29,11 @@ def test_weights_go_and_a_shape_stays(fill):
         assert tensors["W"].read().any() == tensors["B"].read().any() == (fill == "random")
 
 
+def test_a_structural_zero_that_tensorflow_left_out_still_has_data():
+    graph = g.typed_const("axis", g.INT32, []) + g.op("sum", "Sum", "x", "axis")
+    assert sound(scrubbed(graph), "g.pb").tensors["axis"].read() == 0
+
+
 def test_a_second_scrub_replaces_the_mark():
     assert scrubbed(scrubbed(g.LINEAR, fill="random")) == scrubbed(g.LINEAR)
 
@@ -49,6 +54,15 @@ def test_a_constant_is_structural_only_if_every_use_is():
     )
     values = arrays(sound(scrubbed(graph, fill="random"), "g.pb"))
     assert {name for name in names if values[name].any()} == {"part", "axis"}
+
+
+def test_the_counters_of_a_loop_stay():
+    scalars = b"".join(g.const(name, np.array(3, np.int32)) for name in ("start", "step", "bias"))
+    graph = scalars + g.const("state", np.int32([1, 2])) + g.op("biased", "Add", "x", "bias")
+    graph += g.op("enter", "Enter", "start") + g.op("other", "Enter", "state")
+    graph += g.op("i", "Merge", "enter", "next") + g.op("next", "Add", "i", "step")
+    kept = scrub_output(graph, "g.pb").details["kept_names"]
+    assert kept == {"loop counter": ["start", "step"]}
 
 
 @pytest.mark.parametrize("name", PAYLOAD_FIELDS)
@@ -88,6 +102,7 @@ def test_quantization_ranges_go_unless_they_are_kept():
             "'boundaries' of Bucketize",
         ),
         (g.op("e", "EngineOp", engine=field(2, MARKER)), "'engine' of EngineOp node 'e'"),
+        (g.op("p", "Custom", padding=field(2, MARKER * 999)), "'padding' of Custom"),
         (g.op("m", "Lookup", ids=field(1, field(3, MARKER))), "'ids' of Lookup"),
         (g.op("n", "Relu", more=field(99, MARKER)), "unknown field 99 of NodeDef"),
         (g.typed_const("c", g.FLOAT, [], field(40, MARKER)), "unknown field 40 of TensorProto"),
