@@ -1,6 +1,9 @@
 """What every test shares. No client in these tests can reach anything but loopback."""
 
 import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -44,6 +47,15 @@ def samples():
     if not folder:
         pytest.skip("TENSORFERRY_SAMPLES does not name a folder of samples")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def example(tmp_path_factory):
+    """The README's small archive of every format."""
+    folder = tmp_path_factory.mktemp("configs")
+    script = shutil.copy(Path(__file__).parent.parent / "configs/make_example.py", folder)
+    subprocess.run([sys.executable, script], check=True, capture_output=True)
+    return folder / "example/archive"
 
 
 @pytest.hookimpl(wrapper=True)

@@ -205,11 +205,21 @@ def moto_endpoint(tmp_path_factory):
         yield endpoint
 
 
-@pytest.fixture(scope="session")
-def minio_endpoint(tmp_path_factory):
+def aws_environment(endpoint):
+    """What leads a process that has no options to one of these servers, and nowhere else."""
+    return {
+        "AWS_ACCESS_KEY_ID": ACCOUNT,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_ENDPOINT_URL": endpoint,
+    }
+
+
+def minio(folder):
     arguments = "server --address 127.0.0.1:PORT --certs-dir certs --quiet data"
-    with _serving(
-        tmp_path_factory.mktemp("minio"),
+    return _serving(
+        folder,
         [_program("TENSORFERRY_MINIO"), *arguments.split()],
         "/minio/health/cluster",
         MINIO_ROOT_USER=ACCOUNT,
@@ -217,7 +227,12 @@ def minio_endpoint(tmp_path_factory):
         MINIO_UPDATE="off",
         MINIO_BROWSER="off",
         MINIO_CALLHOME_ENABLE="off",
-    ) as endpoint:
+    )
+
+
+@pytest.fixture(scope="session")
+def minio_endpoint(tmp_path_factory):
+    with minio(tmp_path_factory.mktemp("minio")) as endpoint:
         yield endpoint
 
 

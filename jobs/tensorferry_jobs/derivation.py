@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from tensorferry import formats
-from tensorferry.errors import DamagedError, RefusedError, SkippedError
+from tensorferry.errors import DamagedError, DeniedError, RefusedError, SkippedError
 from tensorferry.files import File, FileInfo
 from tensorferry.formats.base import Output
 from tensorferry.model import PLAIN, Model
@@ -65,12 +65,12 @@ def derive(
         store = Store.create(destination, dry_run=run.dry_run)
         target, current = StoreTarget(store, origin, overwrite, run.dry_run), store.current()
         # A report names the source's files, and an error can quote from one.
-        run.start(root, destination, history=None if recipe.scrubs else store)
+        run.start(root, written=destination, history=None if recipe.scrubs else store)
     else:
         target = FileTarget(destination, origin, overwrite, run.dry_run)
         if not run.dry_run:
             destination.make_root()
-        run.start(root, destination)
+        run.start(root, written=destination)
     derivation = _Derivation(source.storage, target, recipe)
 
     def tasks(inputs: Iterable[_Input]) -> Iterator[Task]:
@@ -80,12 +80,19 @@ def derive(
             infos = [each.info for each in group]
             yield Task(call, [*map(for_file, infos)], sum(info.size for info in infos))
 
-    if source.only is None and is_store(root):
+    if source.only is None and _holds_store(root):
         return run.record(_from_store(run, Store(root), rules, tasks))
     results = SourceVisit(run, source).results(
         lambda files: tasks(_Input(info, rules.of(info.name)) for info in files), _skip_plain
     )
     return run.record(results)
+
+
+def _holds_store(root: Storage) -> bool:
+    try:
+        return is_store(root)
+    except DeniedError:  # a web server may say so of any file that it lacks
+        return False
 
 
 def _skip_plain(info: FileInfo) -> Result:

@@ -74,7 +74,7 @@ def migrate(
         run.keep_apart(root, destination)
         files = Source.at(root, listed=run.selection.names is None)
         target = Store.create(destination, dry_run=run.dry_run)
-        run.start(root, destination, history=target)
+        run.start(root, written=destination, history=target)
         options = {"inline_below": inline_below} if inline_below else {}
         origin = Origin("migrate", files.storage.url, options, prefix)
         migration = _Migration(files.storage, target, origin, adopt, run.dry_run)
@@ -220,7 +220,7 @@ class _Migration:
             return [result.end("damaged", model.damage) if model.damage else result]
         whole = model.size <= _MODEST_BYTES
         if whole:
-            overlap(File.fetch, list(model.files.values()))
+            overlap(File.fetch, [each for each in model.files.values() if not each.digest])
         origin = self.origin
         if declared is not None:
             origin = replace(origin, options=origin.options | {"type": declared})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import tempfile
 import weakref
 from collections import Counter
@@ -13,7 +14,7 @@ from datetime import UTC, datetime
 from typing import IO, Any, Literal
 
 from tensorferry.blob import Blob
-from tensorferry.errors import RunError, UsageError
+from tensorferry.errors import RunError, TensorferryError, UsageError
 from tensorferry.files import File, FileInfo
 from tensorferry.limits import MIB
 from tensorferry.storage import Location, Storage, connect
@@ -96,7 +97,11 @@ class Recorder(Report):
         if self._began:
             return
         self._began = datetime.now(UTC)
-        if self._lines and not self._lines.remote:
+        # Or a killed run would leave the last run's good news in place.
+        self._save_page(self._began, "it is still running, or was killed")
+        if self._lines and self._lines.remote:
+            self.save(*self._lines.parent())
+        elif self._lines:
             path = self._lines.url
             try:
                 os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -135,11 +140,17 @@ class Recorder(Report):
             self._copy.close()
         elif began and self._lines and self._lines.remote:
             self.save(*self._lines.parent())
-        if began and self._page:
+        if began:
+            error = sys.exception()
+            cause = str(error) if isinstance(error, TensorferryError) else "it was stopped"
+            self._save_page(began, cause if error else None)
+
+    def _save_page(self, began: datetime, unfinished: str | None) -> None:
+        if self._page:
             from tensorferry_jobs.html_report import render
 
             folder, name = self._page.parent()
-            folder.save(name, render(self, began))
+            folder.save(name, render(self, began, unfinished))
 
 
 class _Spooled(Blob):

@@ -46,7 +46,7 @@ def restore(
         restoration = _Restoration(Store.open(root), destination, overwrite, run.dry_run)
         if not run.dry_run:
             destination.make_root()
-        run.start(root, destination)
+        run.start(root, written=destination)
         return run.record(_results(run, restoration, moment))
 
 

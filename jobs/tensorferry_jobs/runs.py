@@ -88,12 +88,16 @@ class Run:
             if other and source.overlaps(other):
                 raise UsageError(f"{other.url} overlaps {source.url}, which is never written to")
 
-    def start(self, *roots: Storage, history: Store | None = None) -> None:
+    def start(
+        self, *read: Storage, written: Storage | None = None, history: Store | None = None
+    ) -> None:
         """Begin the work. A store that the job writes to keeps a copy of the report."""
         self._report.begin()
         self._progress = progress_for(self.job, quiet=self._quiet)
         self._exits.callback(self._progress.close)
-        self.engine = Engine(self.job, self._cluster, roots, self._progress)
+        roots = [*read, written] if written else read
+        flushes = bool(written and written.fsync)
+        self.engine = Engine(self.job, self._cluster, roots, self._progress, flushes=flushes)
         if history is not None and not self.dry_run:
             began = datetime.now(UTC)
             name = f"{RUNS}{began:%Y%m%dT%H%M%SZ}-{self.job}-{secrets.token_hex(4)}.jsonl"

@@ -17,7 +17,8 @@ from tensorferry.errors import (
 if TYPE_CHECKING:
     from tensorferry.api import open_model, open_store
     from tensorferry.model import Model
-    from tensorferry.tensor import Quantization, Tensor
+    from tensorferry.quantization import Quantization
+    from tensorferry.tensor import Tensor
 
 __version__ = "0.1.0"
 __all__ = [
@@ -42,7 +43,7 @@ __all__ = [
 # Imported on first use, so that the command line starts without NumPy.
 _MODULES = {
     "Model": "model",
-    "Quantization": "tensor",
+    "Quantization": "quantization",
     "Tensor": "tensor",
     "open_model": "api",
     "open_store": "api",

@@ -14,8 +14,9 @@ from tensorferry.blob import Blob, Memory
 from tensorferry.errors import DamagedError, RefusedError, UsageError
 from tensorferry.files import File, FileInfo
 from tensorferry.formats.glow import check_declared, input_blob, tensor_writer
+from tensorferry.quantization import Quantization
 from tensorferry.storage import Location, Options, connect, redact
-from tensorferry.tensor import Quantization, Tensor
+from tensorferry.tensor import Tensor
 
 __all__ = ["read_blobs", "read_tensor", "write_blob", "write_tensor"]
 

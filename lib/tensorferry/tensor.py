@@ -21,8 +21,6 @@ from tensorferry.quantization import Quantization
 if TYPE_CHECKING:
     import dask.array
 
-__all__ = ["Quantization", "Tensor"]
-
 
 @dataclass(eq=False)
 class Tensor:

@@ -222,5 +222,5 @@ def test_a_job_that_slurm_refuses_ends_the_run(slurm, slurm_toml, store, capsys)
     put(slurm / "sbatch", b"#!/bin/sh\necho 'invalid partition specified' >&2\nexit 1\n")
 
     assert execute(["run", slurm_toml, "--worker-wait", "1"]) == 3
-    assert capsys.readouterr().err.startswith("error: ")
+    assert "invalid partition" in capsys.readouterr().err
     assert not tensorferry.open_store(store)

@@ -36,6 +36,7 @@ def run_job_file(arguments: dict[str, Any]) -> int:
     if arguments.pop("dry_run"):
         for _, step in job.steps:
             step["dry_run"] = True
+            step.pop("deletable", None)
     given = {key: value for key, value in arguments.items() if value is not None}
     given["quiet"] = given["quiet"] or job.settings.get("quiet")
     return _run_steps(job.steps, job.settings | given, job.launch)

@@ -115,7 +115,12 @@ def _lines(facts: dict[str, Any]) -> Iterator[str]:
     yield f"{facts['model']}: {facts['format']}, {size}, {counted(len(tensors), 'tensor')}"
     heading = {key: facts.get(key) for key in ("damage", "revision", "time")}
     details = heading | {"data files": facts["files"][1:]} | facts["details"]
-    text = details.pop("text", ())
+    if text := details.pop("text", ()):  # the format's own account of the same details
+        details = {
+            key: details[key]
+            for key in (*heading, "data files", "scrubbed", "kept")
+            if key in details
+        }
     for key, value in details.items():
         if value or value == 0:
             yield from _detail(key, value, "  ")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import time
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import tensorferry
 from tensorferry.errors import RunError, TensorferryError, UsageError
 from tensorferry.storage import Storage, redact
+from tensorferry_jobs.engine import GC_THRESHOLDS
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -23,6 +25,8 @@ _EMBEDDED_SETTINGS = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.disk": False,
     "distributed.admin.system-monitor.gil.enabled": False,
+    # Dask's default makes glibc give every chunk's buffer back, and fault it in again.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
 }
 
 
@@ -48,6 +52,7 @@ class Cluster:
         self.worker_wait = worker_wait
         self._workers, self._processes, self._dashboard = workers, processes, dashboard
         self._scheduler, self._client, self._launch = scheduler, client, launch
+        self._has_processes = False
         self._owned = ExitStack()
 
     def close(self) -> None:
@@ -66,6 +71,8 @@ class Cluster:
                 where = self._scheduler or "the cluster"
                 raise RunError(redact(f"cannot connect to {where}: {error}")) from None
             self._owned.callback(self._client.close, _CLOSE_SECONDS)
+            if self._has_processes:
+                self._client.run(gc.set_threshold, *GC_THRESHOLDS, on_error="ignore")
         return self._client
 
     def _start(self, long_run: bool, waits: bool) -> Any:
@@ -80,6 +87,7 @@ class Cluster:
 
         workers = self._workers or CPU_COUNT
         processes = long_run and workers > 1 if self._processes == "auto" else self._processes
+        self._has_processes = processes
         threads = 2 if waits else 1
         self._owned.enter_context(dask.config.set(_EMBEDDED_SETTINGS))
         try:
@@ -135,25 +143,6 @@ class Cluster:
         for address, fault in faults.items():
             if fault:
                 raise RunError(f"worker {address} {fault}")
-
-
-def launch_job_queue(kind: str, jobs: int, options: dict[str, Any]) -> Any:
-    """Start a cluster whose workers are jobs of a batch system."""
-    try:
-        import dask_jobqueue
-    except ImportError:
-        hint = "install it with: pip install 'tensorferry[jobqueue]'"
-        raise UsageError(f"a job queue needs dask-jobqueue; {hint}") from None
-    classes = {name.lower(): each for name, each in vars(dask_jobqueue).items()}
-    # Left alone, the dashboard would listen on every interface.
-    scheduler = {"dashboard_address": LOOPBACK["dashboard_address"]}
-    options = options | {"scheduler_options": scheduler | options.get("scheduler_options", {})}
-    try:
-        cluster = classes[f"{kind}cluster"](**options)
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"[cluster.jobqueue] options: {error}") from None
-    cluster.scale(jobs=jobs)
-    return cluster
 
 
 def _fault(version: str, roots: Sequence[Storage], expected: Sequence[str | None]) -> str | None:

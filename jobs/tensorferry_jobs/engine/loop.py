@@ -18,7 +18,7 @@ from tensorferry.errors import RunError, StorageError
 from tensorferry.limits import GIB, MIB
 from tensorferry.storage import Storage, redact
 from tensorferry_jobs.engine.cluster import Cluster
-from tensorferry_jobs.engine.tasks import Batch, Failure, Finished, Part, Split, Task
+from tensorferry_jobs.engine.tasks import Batch, Failure, Finished, Part, Sealed, Split, Task
 from tensorferry_jobs.progress import Progress
 from tensorferry_jobs.report import Result
 
@@ -64,10 +64,16 @@ class _Item:
 
 class Engine:
     def __init__(
-        self, job: str, cluster: Cluster, roots: Sequence[Storage], progress: Progress
+        self,
+        job: str,
+        cluster: Cluster,
+        roots: Sequence[Storage],
+        progress: Progress,
+        *,
+        flushes: bool = False,
     ) -> None:
         self._job, self._cluster, self._roots, self._progress = job, cluster, roots, progress
-        self._waits = any(root.remote or root.fsync for root in roots)
+        self._waits = flushes or any(root.remote for root in roots)
         self._client: Client | None = None
         self._threads = 0
         self._counted = 0.0  # when the threads were
@@ -133,7 +139,7 @@ class Engine:
         assert self._client
         window = self._threads * _BATCHES_PER_THREAD
         while len(self._running) < window and (items := self._next_batch(window)):
-            batch = Batch([item.task for item in items], self._waits)
+            batch = Sealed(Batch([item.task for item in items], self._waits))
             key = f"{self._job}-{uuid.uuid4().hex}"
             # What has begun is finished first, so that few revisions are open at a time.
             urgent = int(items[0].part_of is not None)

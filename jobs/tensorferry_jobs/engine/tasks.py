@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -51,6 +52,21 @@ class Split:
     finish: Callable[[Result, list[Any]], Any]
 
 
+class Sealed:
+    """A function, pickled once. The driver and the scheduler pass it on without opening it."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        from distributed.protocol.pickle import dumps
+
+        self._pickled = dumps(function)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return pickle.loads(self._pickled)(*arguments)
+
+    def __repr__(self) -> str:
+        return "<tensorferry>"  # what is inside can hold credentials
+
+
 @dataclass(eq=False)
 class Failure:
     """What a task gives in place of its outcome, if it raised."""
@@ -62,7 +78,7 @@ def now_or_split(
     result: Result, parts: Sequence[Part], finish: Callable[[Result, list[Any]], Any]
 ) -> Any:
     if len(parts) > 1:
-        return Split(result, parts, finish)
+        return Split(result, [Part(Sealed(each.call), each.size) for each in parts], Sealed(finish))
     return finish(result, [part.call() for part in parts])
 
 
@@ -92,15 +108,12 @@ class Finished:
 
 
 class Batch:
-    """One Dask task. It is no dataclass or list, so that Dask does not look inside it."""
+    """The tasks that one Dask task runs."""
 
     def __init__(self, tasks: Sequence[Task], overlapped: bool) -> None:
         self._tasks = tasks
         self._overlapped = overlapped
         self._version = tensorferry.__version__
-
-    def __repr__(self) -> str:
-        return f"<batch of {len(self._tasks)}>"  # the tasks can hold credentials
 
     def __call__(self) -> Finished:
         finished = Finished()

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from tensorferry.errors import UsageError
-from tensorferry_jobs.engine.cluster import launch_job_queue
+from tensorferry_jobs.engine.jobqueue import launch_job_queue
 from tensorferry_jobs.jobfile.document import plain
 from tensorferry_jobs.jobfile.tables import (
     ClusterTable,

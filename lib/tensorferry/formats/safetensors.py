@@ -16,7 +16,8 @@ from tensorferry.formats.scrubbing import Tally
 from tensorferry.formats.tensor_export import Exported, Warnings
 from tensorferry.model import Model
 from tensorferry.options import ExportOptions, ScrubOptions
-from tensorferry.tensor import Quantization, Tensor
+from tensorferry.quantization import Quantization
+from tensorferry.tensor import Tensor
 
 QUANTIZATION_KEY = "tensorferry.quantization"  # in the metadata: JSON, by tensor name
 

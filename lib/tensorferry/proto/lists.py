@@ -51,7 +51,7 @@ def _varint_blocks(run: Run) -> Iterator[tuple[Run, int]]:
         step = content.size if run.tag_bytes else _BLOCK_BYTES
         data = content.read(at, min(step, content.size - at))
         ends = np.flatnonzero(np.frombuffer(data, np.uint8) < 0x80) + 1
-        if not ends.size or np.diff(ends, prepend=0).max() > wire.MAX_VARINT_BYTES:
+        if not ends.size or np.diff(ends, prepend=0).max() > wire.LONGEST_VARINT:
             raise DamagedError("a packed list of integers holds a broken varint")
         size = int(ends[-1])
         piece = Memory(data[:size]) if size < KIB else content.slice(at, size)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
@@ -83,6 +83,12 @@ class _Route:
     def __init__(self) -> None:
         self.inner: dict[int, tuple[str, bool, _Route]] = {}  # name, repeated, where it leads
         self.payloads: dict[int, tuple[str, bool]] = {}  # name, whether elements have tags
+
+    @cached_property
+    def opening(self) -> re.Pattern[bytes]:
+        """Matches the first byte of any tag in `inner`, padded or not."""
+        firsts = bytes(tag & 0x7F | more for tag in self.inner for more in (0, 0x80))
+        return re.compile(b"[%b]" % re.escape(firsts))
 
 
 class Schema(Generic[M]):
@@ -225,6 +231,15 @@ class _Walk:
                 raise wire.overrun(tag >> 3, at, stop, end)
             if tag in route.inner:
                 field, repeated, inner = route.inner[tag]
+                if (
+                    repeated
+                    and not inner.payloads
+                    and stop - base <= len(window)
+                    and not inner.opening.search(window, stop - length - base, stop - base)
+                ):  # as with most nodes and attributes, no byte in it could lead anywhere
+                    visit.children[field] = visit.children.get(field, 0) + 1
+                    at = stop
+                    continue
                 lead = len(self.outline) + at - self._copied  # where the header is in the outline
                 less = self.message(
                     visit.enter(field, repeated), inner, stop - length, stop, depth + 1

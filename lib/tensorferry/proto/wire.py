@@ -8,7 +8,7 @@ from tensorferry.errors import DamagedError
 
 VARINT, FIXED64, LEN, FIXED32 = 0, 1, 2, 5
 FIXED_BYTES = {FIXED64: 8, FIXED32: 4}
-MAX_VARINT_BYTES = 10
+LONGEST_VARINT = 10
 MAX_MESSAGE_BYTES = 2**31 - 1  # what the protobuf libraries accept
 
 
@@ -42,12 +42,12 @@ def header(number: int, length: int) -> bytes:
 def read_varint(data: bytes, at: int) -> tuple[int, int]:
     """Return the value and where it ends. Raises IndexError if the data ends first."""
     value = 0
-    for count in range(MAX_VARINT_BYTES):
+    for count in range(LONGEST_VARINT):
         byte = data[at + count]
         value |= (byte & 0x7F) << 7 * count
         if byte < 0x80:
             return value, at + count + 1
-    raise DamagedError(f"a varint is longer than {MAX_VARINT_BYTES} bytes")
+    raise DamagedError(f"a varint is longer than {LONGEST_VARINT} bytes")
 
 
 def read_field(data: bytes, at: int, base: int = 0) -> Field:

@@ -22,7 +22,6 @@ from tensorferry.errors import (
 )
 from tensorferry.files import File, FileInfo
 from tensorferry.storage.base import Storage, Unlisted, check_name
-from tensorferry.storage.temporary import TEMPORARY_PREFIX as TEMPORARY_PREFIX
 from tensorferry.storage.temporary import Temporary
 from tensorferry.threads import overlap
 

@@ -1,12 +1,12 @@
 """Decide which arrays a model becomes."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from tensorferry import dtypes
-from tensorferry.blob import Blob, join
+from tensorferry.blob import Blob, View, join
 from tensorferry.files import File
 from tensorferry.limits import KIB
 from tensorferry.model import Model
@@ -40,7 +40,17 @@ class Layout:
         own: list[tuple[Entry, Blob]] = []
         pooled: list[tuple[Entry, Blob]] = []
         for key, tensor in model.tensors.items():
-            entry = Entry(key, replace(tensor, payload=None, check=None))
+            entry = Entry(
+                key,
+                Tensor(
+                    tensor.name,
+                    tensor.element_type,
+                    tensor.shape,
+                    None,
+                    tensor.quantization,
+                    tensor.details,
+                ),
+            )
             self.entries.append(entry)
             if tensor.payload is None:
                 continue
@@ -60,7 +70,7 @@ class Layout:
 
     def _ranges(self, payload: Blob) -> list[FileRange] | None:
         """Where a payload lies in the files, or None if it is decoded."""
-        spans = payload.slice(0, payload.size).spans
+        spans = (payload if isinstance(payload, View) else join([payload])).spans
         if any(span.blob not in self._positions for span in spans):
             return None
         return [(self._positions[blob], offset, length) for blob, offset, length in spans]

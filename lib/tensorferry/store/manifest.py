@@ -9,9 +9,10 @@ from typing import Any
 
 from tensorferry.errors import CorruptError, RefusedError
 from tensorferry.files import FileInfo
+from tensorferry.quantization import Quantization
 from tensorferry.store import strict_json
 from tensorferry.store.arrays import Array, FileRange, digest
-from tensorferry.tensor import Quantization, Tensor
+from tensorferry.tensor import Tensor
 
 KNOWN_FEATURES: frozenset[str] = frozenset()  # that a manifest may list under `requires`
 
@@ -73,7 +74,7 @@ class Manifest:
                 "damage": self.damage,
                 "origin": self.origin,
                 "files": [
-                    asdict(info) | {"name": _name_json(info.name), "blake3": whole}
+                    _file_json(info, whole)
                     for info, whole in zip(self.files, self.digests, strict=True)
                 ],
                 "absent": [_name_json(name) for name in self.absent],
@@ -136,6 +137,17 @@ def _name(value: str | dict[str, str]) -> str:
     if isinstance(value, str):
         return value
     return bytes.fromhex(value["hex"]).decode(errors="surrogatepass")
+
+
+def _file_json(info: FileInfo, whole: str | None) -> dict[str, Any]:
+    return {
+        "name": _name_json(info.name),
+        "size": info.size,
+        "version": info.version,
+        "mtime_ns": info.mtime_ns,
+        "mode": info.mode,
+        "blake3": whole,
+    }
 
 
 def _file_info(found: dict[str, Any]) -> FileInfo:

@@ -22,7 +22,7 @@ MAX_RECORD_EXCESS_BYTES = 16 * limits.MIB
 # No shape bounds the other entries. Past the excess above, they may inflate this many times.
 MAX_INFLATION = 200
 
-_WIDEST_ELEMENT = 1 + wire.MAX_VARINT_BYTES  # in a typed field, with its tag
+_WIDEST_ELEMENT = 1 + wire.LONGEST_VARINT  # in a typed field, with its tag
 _LEADING_FIELDS = limits.MAX_RANK + 8
 
 

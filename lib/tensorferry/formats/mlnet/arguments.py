@@ -13,7 +13,7 @@ from tensorferry import dtypes
 from tensorferry.errors import UsageError
 from tensorferry.formats.mlnet.codecs import CODECS, ColumnType
 from tensorferry.formats.mlnet.component import Fields
-from tensorferry.formats.mlnet.cursor import MAX_I32
+from tensorferry.formats.mlnet.cursor import LARGEST_I32
 from tensorferry.formats.mlnet.idv import Column
 from tensorferry.formats.mlnet.values import Shape, Sparse, Values
 
@@ -71,10 +71,11 @@ def weights(given: Any) -> Values | Sparse:
 def _indices(what: str, values: ArrayLike) -> NDArray[np.int32]:
     array = np.asarray(values)
     whole = (
-        array.dtype.kind in "iu" and 0 <= array.min(initial=0) <= array.max(initial=0) <= MAX_I32
+        array.dtype.kind in "iu"
+        and 0 <= array.min(initial=0) <= array.max(initial=0) <= LARGEST_I32
     )
     if array.ndim != 1 or (array.size and not whole):
-        raise UsageError(f"{what} must be a list of integers from 0 to {MAX_I32:,}")
+        raise UsageError(f"{what} must be a list of integers from 0 to {LARGEST_I32:,}")
     return array.astype(np.int32)
 
 

@@ -18,7 +18,7 @@ MAX_LOADED_BYTES = limits.GIB  # of one string table, index list or annotation; 
 MAX_TERMS = 1 << 24  # strings in one component; values in one vocabulary or annotation
 MAX_SLOTS = 1 << 28  # of a normalized or one-hot column
 MAX_ROWS = 1 << 20  # columns, steps or files in one list
-MAX_I32 = 2**31 - 1
+LARGEST_I32 = 2**31 - 1
 
 
 class UnknownLayoutError(Exception):
@@ -73,7 +73,7 @@ class Cursor:
         """One value, by its code in the `struct` module."""
         return struct.unpack(f"<{code}", self.read(struct.calcsize(f"<{code}")))[0]
 
-    def count(self, item_bytes: int, limit: int = MAX_I32) -> int:
+    def count(self, item_bytes: int, limit: int = LARGEST_I32) -> int:
         """The i32 before a list whose items each take at least `item_bytes`."""
         count: int = self.number("i")
         if count < 0:

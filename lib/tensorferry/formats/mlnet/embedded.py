@@ -14,7 +14,7 @@ from tensorferry.errors import DamagedError, RefusedError
 from tensorferry.formats.base import Contents, Probe
 from tensorferry.formats.mlnet import idv
 from tensorferry.formats.mlnet.body import Kind, Sink, Source
-from tensorferry.formats.mlnet.cursor import MAX_I32, MAX_ROWS, i32, inside, str7
+from tensorferry.formats.mlnet.cursor import LARGEST_I32, MAX_ROWS, i32, inside, str7
 from tensorferry.formats.mlnet.values import Filler
 from tensorferry.formats.onnx.reader import OnnxContents, read_model
 from tensorferry.formats.tensorflow.reader import read_graph, read_saved_model
@@ -42,8 +42,8 @@ class Prefixed(Kind[T]):
         inner = Sink({})
         self.inner.write(value, inner)
         blob = inner.blob()
-        if blob.size > MAX_I32:
-            raise RefusedError(f"ML.NET embeds at most {MAX_I32:,} bytes, not {blob.size:,}")
+        if blob.size > LARGEST_I32:
+            raise RefusedError(f"ML.NET embeds at most {LARGEST_I32:,} bytes, not {blob.size:,}")
         sink.add(i32(blob.size))
         sink.add(blob)
 

@@ -16,7 +16,7 @@ from tensorferry.formats.mlnet import idv
 from tensorferry.formats.mlnet.body import EntryError, Reader, Source
 from tensorferry.formats.mlnet.codecs import ColumnType
 from tensorferry.formats.mlnet.component import Component, Fields, below
-from tensorferry.formats.mlnet.cursor import MAX_I32, UnknownLayoutError, inside
+from tensorferry.formats.mlnet.cursor import LARGEST_I32, UnknownLayoutError, inside
 from tensorferry.formats.mlnet.embedded import MAX_PATH, check_paths
 from tensorferry.formats.mlnet.keyfile import BINARY_KEY, KEY, is_key, read_key
 from tensorferry.formats.mlnet.layouts import layout_of, too_new
@@ -191,7 +191,7 @@ def _text_type(row: Fields) -> ColumnType:
     if row["is_key"]:
         column = column.keyed(row["key_count"])
     ranges = row["ranges"]
-    if any(each["end"] == MAX_I32 for each in ranges):
+    if any(each["end"] == LARGEST_I32 for each in ranges):
         return replace(column, dims=(0,))
     size = sum(each["end"] - each["first"] for each in ranges)
     return column if size == 1 and not ranges[0]["force_vector"] else replace(column, dims=(size,))

@@ -1,0 +1,34 @@
+"""Run the benchmark and print its table: python -m tests.benchmarks WORK [CASE...]"""
+
+import argparse
+import json
+import shutil
+from pathlib import Path
+
+from tests.benchmarks import chart
+from tests.benchmarks.cases import CASES, Bench
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks")
+    parser.add_argument("work", type=Path, help="a folder with 25 GB free; inputs are kept there")
+    parser.add_argument("cases", nargs="*", help=f"some of: {', '.join(CASES)}")
+    parser.add_argument("--runs", type=int, default=3)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.cases) - set(CASES):
+        parser.error(f"no such case: {', '.join(unknown)}")
+    work = arguments.work.resolve()
+    # Kept, so that a run of some cases still draws the whole chart.
+    saved = work / "races.json"
+    bench = Bench(work, arguments.runs, json.loads(saved.read_text()) if saved.exists() else {})
+    print("| work | tensorferry | against |\n| --- | --- | --- |")
+    for name in arguments.cases or CASES:
+        for row in CASES[name](bench):
+            print(f"| {' | '.join(row)} |", flush=True)
+        for output in (bench.out, bench.store, work / "minio"):
+            shutil.rmtree(output, ignore_errors=True)
+        saved.write_text(json.dumps(bench.races))
+    (work / "performance.svg").write_text(chart.draw(bench.races))
+
+
+main()
