@@ -59,8 +59,11 @@ def write_tensor(
     not load the file exactly, and raises RefusedError if Glow has no such kind.
     """
     tensor, payload = _tensor(values, quantization)
+    suffix = os.path.splitext(location)[1]
     try:
-        file = tensor_writer.write(tensor, payload, text=text, typed=typed, glow_digits=glow_digits)
+        file = tensor_writer.write(
+            tensor, payload, suffix, text=text, typed=typed, glow_digits=glow_digits
+        )
     except RefusedError as error:
         raise RefusedError(f"{_shown(location)}: {error}") from None
     _write(location, file.blob, file.warnings, overwrite, storage_options)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 import threading
 import zipfile
@@ -29,7 +30,10 @@ _LOCAL_HEADER = struct.Struct("<4s22xHH")  # the signature; the lengths of the n
 _ENCRYPTED = 1  # a flag
 _MAX_DEFLATE_RATIO = 1032
 _INPUT_BYTES = 256 * limits.KIB
-_LITTER = ("__MACOSX/", "/.DS_Store")  # what the macOS Finder adds to a zip
+# Folder entries, and the files that macOS, Windows and jar add to a zip.
+_LITTER = re.compile(r"(?:\A|[/\\])(?:\.DS_Store|Thumbs\.db|desktop\.ini|META-INF/MANIFEST\.MF|)\Z")
+# macOS keeps the attributes of `a/b` in `__MACOSX/a/._b`, or in `a/._b` on a foreign disk.
+_ATTRIBUTES = re.compile(r"(__MACOSX[/\\])?(.*[/\\]|)\._([^/\\]*)", re.S)
 
 
 @dataclass(eq=False)
@@ -65,6 +69,12 @@ def crc32(blob: Blob) -> int:
     return crc
 
 
+def _is_litter(name: str, names: set[str]) -> bool:
+    if match := _ATTRIBUTES.fullmatch(name):
+        return bool(match[1]) or match[2] + match[3] in names
+    return bool(_LITTER.search(name))
+
+
 class Archive:
     def __init__(self, blob: Blob) -> None:
         self._blob = blob
@@ -79,12 +89,8 @@ class Archive:
             struct.error,
         ) as error:
             raise DamagedError(f"not a whole zip: {error}") from None
-        self._infos = [
-            info
-            for info in infos
-            if not info.filename.endswith(("/", "\\", _LITTER[1]))
-            and not info.filename.startswith(_LITTER[0])
-        ]
+        names = {info.filename for info in infos}
+        self._infos = [info for info in infos if not _is_litter(info.filename, names)]
         self.names = [info.filename for info in self._infos]  # of files, in the directory's order
 
     @cached_property

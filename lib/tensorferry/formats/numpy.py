@@ -50,9 +50,10 @@ class _Contents(Contents):
     def scrub(self, name: str, options: ScrubOptions) -> Output:
         if not self.tensors:
             return super().scrub(name, options)
-        arrays = {each.name + _SUFFIX: _scrubbed(each, options) for each in self.tensors}
+        arrays = [_scrubbed(each, options) for each in self.tensors]
+        names = [each.name + _SUFFIX for each in self.tensors]
         notes = [f"left out entries that are no arrays: {some(self.others)}"] * bool(self.others)
-        blob = Zip(arrays) if self.zipped else join(arrays.values())
+        blob = Zip(dict(zip(names, arrays, strict=True))) if self.zipped else join(arrays)
         return Output({name: blob}, notes, Tally().details())
 
 
@@ -63,8 +64,8 @@ def _scrubbed(tensor: Tensor, options: ScrubOptions) -> Blob:
     return join([header, tensor_export.scrubbed_payload(tensor, size, options)])
 
 
-def read_array(name: str, blob: Blob) -> Tensor:
-    shape, fortran, dtype, start, fill = _header(blob)
+def _array(name: str, blob: Blob, header: _Header) -> Tensor:
+    shape, fortran, dtype, start, fill = header
     data = blob.slice(start, blob.size - start)
     count = dtypes.element_count(shape)
     native = dtype.name in dtypes.NATIVE_BITS
@@ -122,7 +123,24 @@ def _swapped(data: Blob, dtype: np.dtype[Any], index: int) -> bytes:
 
 def _locate_npy(probe: Probe) -> Contents:
     name = posixpath.splitext(posixpath.basename(probe.name))[0]
-    return _marked(_Contents([read_array(name, probe.blob)], zipped=False))
+    tensors: list[Tensor] = []
+    rest = probe.blob
+    while not tensors or rest.size:
+        header = _header(rest)
+        end = _end_of_array(rest, header)
+        tensors.append(_array(name, rest.slice(0, end), header))
+        limits.enforce(len(tensors), limits.MAX_TENSORS, "tensors")
+        rest = rest.slice(end, rest.size - end)
+    return _marked(_Contents(tensors, zipped=False))
+
+
+def _end_of_array(blob: Blob, header: _Header) -> int:
+    """`np.save` to an open file puts one array after another. A pickle's end is not known."""
+    count = 0 if header.fill == "empty" else dtypes.element_count(header.shape)
+    end = header.size + count * header.dtype.itemsize
+    measured = header.fill == "empty" or not header.dtype.hasobject
+    followed = end + len(_MAGIC) <= blob.size and blob.read(end, len(_MAGIC)) == _MAGIC
+    return end if measured and followed else blob.size
 
 
 def _marked(contents: Contents) -> Contents:
@@ -146,7 +164,7 @@ def _locate_npz(probe: Probe) -> Contents:
             contents.others.append(name)
             continue
         try:
-            tensor = read_array(name[: -len(_SUFFIX)], entry.blob)
+            tensor = _array(name[: -len(_SUFFIX)], entry.blob, _header(entry.blob))
         except DamagedError as error:
             contents.damage.append(f"entry {name!r}: {error}")
         else:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,7 @@ from tensorferry.tensor import Tensor
 QUANTIZATION_KEY = "tensorferry.quantization"  # in the metadata: JSON, by tensor name
 
 _LENGTH_BYTES = 8
+_OPENING = re.compile(rb'\s*\{\s*["}]')
 _METADATA = "__metadata__"
 _ENTRY_KEYS = {"dtype", "shape", "data_offsets"}
 _OPAQUE_PREFIX = "safetensors:"
@@ -74,8 +76,8 @@ def _header_size(probe: Probe) -> int:
 
 
 def _recognises(probe: Probe) -> bool:
-    opening = probe.head[_LENGTH_BYTES : _LENGTH_BYTES + 2]
-    return opening in (b'{"', b"{}") and _LENGTH_BYTES + _header_size(probe) <= probe.blob.size
+    opens = _OPENING.match(probe.head, _LENGTH_BYTES) is not None
+    return opens and _LENGTH_BYTES + _header_size(probe) <= probe.blob.size
 
 
 def _locate(probe: Probe) -> Contents:

@@ -47,6 +47,8 @@ def tensors_of(model: Model, warnings: Warnings) -> list[Exported]:
             raise RefusedError(f"tensor {key!r} has no data: its model is scrubbed or weight-free")
         if tensor.name and key != tensor.name:
             warnings.add("a repeated name is written with a number", key)
+        if model.details.get("scrubbed"):
+            warnings.add("the model is scrubbed, so these may be filled and not learned", key)
         if "sparse" in tensor.details.get("place", ""):
             warnings.add("a sparse tensor becomes values and indices, without its dense shape", key)
         exported.append(Exported(key, tensor, tensor.payload))

@@ -116,3 +116,32 @@ def test_a_scrub_keeps_types_and_shapes_only(tmp_path, fill):
     if filled:
         with np.load(tmp_path / "out.npz") as loaded:
             assert [each.shape for each in loaded.values()] == [a.shape for a in ARRAYS.values()]
+
+
+def test_arrays_saved_one_after_another_are_all_read(tmp_path):
+    source = written(tmp_path / "m.npy", b"".join(map(npy, ARRAYS.values())))
+    tensors = sound(source).tensors
+    assert list(tensors)[:2] == ["m", "m#2"]
+    assert_all_equal({key: each.read() for key, each in zip(ARRAYS, tensors.values(), strict=True)})
+    for fill in ("empty", "zeros"):
+        scrub(source, tmp_path / "out.npy", fill=fill)
+        shapes = [each.shape for each in sound(tmp_path / "out.npy").tensors.values()]
+        assert shapes == [each.shape for each in ARRAYS.values()]
+
+
+@pytest.mark.parametrize(
+    "litter",
+    ["a/", ".DS_Store", "a/Thumbs.db", "META-INF/MANIFEST.MF", "__MACOSX/a/._w.npy", "a/._w.npy"],
+)
+def test_what_other_zip_tools_add_makes_no_difference(tmp_path, litter):
+    entries = {litter: b"", "a/w.npy": npy([1]), "._own.npy": npy([2])}
+    tensors = sound(zipped(tmp_path / "m.zip", entries)).tensors
+    assert {key: each.read().tolist() for key, each in tensors.items()} == {
+        "a/w": [1],
+        "._own": [2],
+    }
+
+
+def test_an_export_says_that_values_are_a_fill(tmp_path):
+    scrub(written(tmp_path / "m.npy", npy([1.5])), tmp_path / "out.npy", fill="random")
+    assert "scrubbed" in planned(tmp_path / "out.npy", "safetensors").warnings[0]

@@ -131,6 +131,8 @@ def test_a_model_is_recognised_by_content(tmp_path, name):
         ("noise.pb", np.random.default_rng(0).bytes(999)),
         ("empty.bin", b""),
         ("graph.pbtxt", b'node {\n  name: "a"\n  op: "Const"\n}\n'),
+        ("card.yaml", b"ir_version: 8\nopset_import: {ai.onnx: 13}\n"),
+        ("notes.txt", b"producer_name: pytorch\nir_version: 7\nshape: {1, 2}\n"),
         ("own.onnxtxt", onnx.printer.to_text(linear_model()).encode()),
         ("sequence.pb", numpy_helper.from_list([weights()], "s").SerializeToString()),
     ],
@@ -157,3 +159,9 @@ def test_a_tensor_that_contradicts_itself_is_named(tmp_path, fields, cause):
     model = model_of(TensorProto(name="bad", data_type=TensorProto.FLOAT, **fields))
     with pytest.raises(tensorferry.DamagedError, match=f"m.onnx: tensor 'bad': .*{cause}"):
         opened(tmp_path, model)
+
+
+@pytest.mark.parametrize("name", ["m.onnxtxt", "m.txt"])
+def test_protobuf_text_may_open_with_any_field(tmp_path, name):
+    text = 'doc_string: "mine"\n' + text_format.MessageToString(linear_model())
+    assert np.array_equal(opened(tmp_path, text.encode(), name).tensors["w"].read(), weights())

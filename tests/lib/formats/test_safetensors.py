@@ -136,3 +136,8 @@ def test_a_scrub_refuses_an_unknown_field(tmp_path):
         scrub(source, tmp_path / "out")
     scrub(source, tmp_path / "out", drop_unknown=True)
     assert b"0.731" not in (tmp_path / "out").read_bytes()
+
+
+def test_an_indented_header_is_recognised(tmp_path):
+    data = file_of(json.dumps({"w": ENTRY}, indent=2).encode())
+    assert sound(written(tmp_path / "m.bin", data)).tensors["w"].read().tobytes() == b"ab"

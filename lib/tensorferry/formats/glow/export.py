@@ -12,6 +12,7 @@ from tensorferry.errors import RefusedError
 from tensorferry.formats import tensor_export
 from tensorferry.formats.base import Output
 from tensorferry.formats.glow import input_blob, loadable, tensor_writer, zip_writer
+from tensorferry.formats.glow.tensor_reader import TEXT_SUFFIX
 from tensorferry.formats.glow.zip_reader import ZipContents
 from tensorferry.formats.onnx.document import Document, has_data
 from tensorferry.formats.onnx.export import document_of
@@ -61,17 +62,18 @@ def write_text(model: Model, path: str, options: ExportOptions) -> Output:
 
 
 def _tensor_files(model: Model, path: str, options: ExportOptions, *, text: bool) -> Output:
+    suffix = TEXT_SUFFIX if text else ".bin"
     types: dict[str, str] = {}
 
     def write(each: Exported) -> tuple[Blob, list[str]]:
         typed, digits = not options.untyped, options.glow_digits
         file = tensor_writer.write(
-            each.tensor, each.payload, text=text, typed=typed, glow_digits=digits
+            each.tensor, each.payload, suffix, text=text, typed=typed, glow_digits=digits
         )
         types[each.key] = file.type
         return file.blob, file.warnings
 
-    output = _one_file_each(model, path, ".txt" if text else ".bin", write)
+    output = _one_file_each(model, path, suffix, write)
     if options.untyped:  # the report is then the only record of them
         output.details["types"] = types
     return output

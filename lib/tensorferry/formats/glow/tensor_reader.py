@@ -14,6 +14,7 @@ from tensorferry.formats.glow.number_reader import COMMA, NUMBER
 from tensorferry.formats.glow.type_string import Declared, TensorType, Variant
 from tensorferry.tensor import Tensor
 
+TEXT_SUFFIX = ".txt"
 LEAD = rb"(?:\xef\xbb\xbf)?\s*"  # what an editor may put before a text
 
 _HEADER = re.compile(LEAD + b"(%b)" % type_string.PATTERN.pattern.encode())
@@ -34,7 +35,7 @@ class _File:
             header = None
         self.typed = header is not None
         self.variant = declared.variant
-        self._named_text = probe.suffix == ".txt"
+        self._named_text = probe.suffix == TEXT_SUFFIX
         start = header.end() if header else 0
         self.body = probe.blob.slice(start, probe.blob.size - start)
         self.head = probe.head[start:]
@@ -105,11 +106,17 @@ def _is_type(header: re.Match[bytes], probe: Probe) -> bool:
     body = probe.head[header.end() :]
     values = _FIRST_VALUE.match(body)
     if header["kind"].decode().lower() in KINDS:
-        return bool(values or CONTROL.search(body) or not _WORDS.search(body))
+        return bool(values or CONTROL.search(body) or not _WORDS.search(body)) or _fits(probe)
     if header["quant"].startswith(b"[S:"):
         return True
     binary = probe.suffix == ".bin" and not _PRINTABLE.fullmatch(body)
     return bool(header["dims"].strip() and (binary or (values and b"," in body)))
+
+
+def _fits(probe: Probe) -> bool:
+    with suppress(DamagedError):
+        return _File(probe).fits_binary
+    return False
 
 
 def locate(probe: Probe) -> Contents:

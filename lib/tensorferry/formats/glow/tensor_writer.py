@@ -6,6 +6,7 @@ from tensorferry.blob import Blob, join
 from tensorferry.errors import DamagedError, RefusedError
 from tensorferry.formats.glow import number_writer, type_string
 from tensorferry.formats.glow.kinds import kind_of
+from tensorferry.formats.glow.tensor_reader import TEXT_SUFFIX
 from tensorferry.formats.glow.type_string import TensorType
 from tensorferry.quantization import Quantization
 from tensorferry.tensor import Tensor
@@ -22,7 +23,7 @@ class TensorFile(NamedTuple):
 
 
 def write(
-    tensor: Tensor, payload: Blob, *, text: bool, typed: bool, glow_digits: bool
+    tensor: Tensor, payload: Blob, suffix: str, *, text: bool, typed: bool, glow_digits: bool
 ) -> TensorFile:
     """Raises RefusedError, without the tensor's name, if Glow has no type for it."""
     tensor_type = _type_of(tensor, text)
@@ -32,6 +33,12 @@ def write(
         element_type = tensor.element_type
         payload, more = number_writer.to_text(payload, element_type, b", ", glow_digits=glow_digits)
         warnings += more
+        # A text of the binary size would read both ways. Glow skips a last line break.
+        if typed + payload.size == tensor_type.stored_bytes and suffix.lower() != TEXT_SUFFIX:
+            if glow_digits:
+                warnings.append(f"it has the size of a binary file, so name it {TEXT_SUFFIX}")
+            else:
+                payload = join([payload, b"\n"])
     lead = (header + "\n" * text).encode() if typed else b""
     return TensorFile(join([lead, payload]), header, warnings)
 

@@ -5,7 +5,8 @@ from tensorferry.formats.onnx import bare, reader, textproto
 from tensorferry.formats.onnx.schema import pb
 from tensorferry.proto.wire import LEN, VARINT
 
-_TEXT_SUFFIXES = (".onnx", ".onnxtxt", ".textproto", ".txtpb", ".prototxt", ".pbtxt")
+_OWN_SUFFIXES = (".onnx", ".onnxtxt")
+_PROTOBUF_SUFFIXES = (".textproto", ".txtpb", ".prototxt", ".pbtxt")
 _MODEL_VARINTS = (1, 5)  # ir_version and model_version; a model's other fields all have a length
 _GRAPH = 7
 _MAX_IR_VERSION = 99
@@ -24,10 +25,12 @@ def _is_model(probe: Probe) -> bool:
 def _is_text(probe: Probe) -> bool:
     if probe.suffix == ".onnxtxt" and not probe.blob.size:  # what a failed export of Glow's leaves
         return True
-    # Other protobuf texts open with `graph {` too, so only `ir_version` speaks for itself.
-    return textproto.opens_as_text(probe.head) and (
-        probe.suffix in _TEXT_SUFFIXES[:2]
-        or (b"ir_version" in probe.head and (probe.suffix in _TEXT_SUFFIXES or b"{" in probe.head))
+    if not textproto.opens_as_text(probe.head):
+        return False
+    # Other protobuf texts have `graph {` too, and notes about a model have its `ir_version`.
+    return probe.suffix in _OWN_SUFFIXES or (
+        textproto.has_version(probe.head)
+        and (probe.suffix in _PROTOBUF_SUFFIXES or textproto.has_message(probe.head))
     )
 
 

@@ -15,8 +15,11 @@ from tensorferry.proto.splicer import Splicer
 
 _OPENING = re.compile(
     rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*\n)*"
-    rb"(?:(?:ir_version|producer_name)\s*:|(?:graph|opset_import)\s*:?\s*[{<])"
+    rb"(?:%b)\s*[:{<]" % "|".join(pb.ModelProto.DESCRIPTOR.fields_by_name).encode()
 )
+_VERSION = re.compile(rb"\bir_version\s*:\s*\d")
+# In YAML or a report, a colon would come before the brace.
+_MESSAGE = re.compile(rb"\b(?:graph|opset_import)\s*[{<]")
 _LONG_BYTES = 4 * limits.KIB
 # A string or a comment ends with its line, so what opens a line is a real field.
 _LONG_LITERAL = re.compile(rb'\n[ \t]{0,400}raw_data ?: ?"(?=[^\n]{%d})' % _LONG_BYTES)
@@ -28,6 +31,14 @@ _ESCAPE_BYTES = len(rb"\377")
 
 def opens_as_text(head: bytes) -> bool:
     return bool(_OPENING.match(head))
+
+
+def has_version(head: bytes) -> bool:
+    return bool(_VERSION.search(head))
+
+
+def has_message(head: bytes) -> bool:
+    return bool(_MESSAGE.search(head))
 
 
 def to_binary(blob: Blob) -> Blob:

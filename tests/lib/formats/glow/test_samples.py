@@ -70,9 +70,8 @@ def test_every_sample_gives_its_recorded_tensors(folder, expected):
 
 
 def test_samples_migrate_and_restore_exactly(folder, expected, tmp_path):
-    # The hundreds of one-operator files add nothing here but time.
-    records = {name: each for name, each in expected["files"].items() if "ops/" not in name}
-    shutil.copytree(folder, tmp_path / "source", ignore=shutil.ignore_patterns("ops", "*.json"))
+    records = expected["files"]
+    shutil.copytree(folder, tmp_path / "source", ignore=shutil.ignore_patterns("*.json"))
     types = {name: declared(record) for name, record in records.items() if declared(record)}
     store = tmp_path / "store.zarr"
     report = tensorferry_jobs.migrate(tmp_path / "source", store, types=types, fsync=False)

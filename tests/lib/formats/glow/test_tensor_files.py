@@ -207,3 +207,17 @@ def test_the_report_has_the_types_of_untyped_files(tmp_path):
 def test_a_scrub_skips_a_tensor_file(tmp_path):
     with pytest.raises(SkippedError):
         scrub(written(tmp_path / "t.txt", b"float<2>\n1, 2, "), tmp_path / "out.txt")
+
+
+@pytest.mark.parametrize(("values", "typed"), [([2], True), ([10, 11, 12], False)])
+def test_a_written_text_never_reads_as_binary_too(tmp_path, values, typed):
+    array = np.float32(values)
+    declared = glow.write_tensor(tmp_path / "t.dat", array, text=True, typed=typed)
+    assert glow.read_tensor(tmp_path / "t.dat", declared).read().tolist() == values
+    with pytest.warns(UserWarning, match="size of a binary file"):
+        glow.write_tensor(tmp_path / "u.dat", array, text=True, typed=typed, glow_digits=True)
+
+
+def test_binary_values_may_spell_words(tmp_path):
+    found = glow.read_tensor(written(tmp_path / "t.bin", b"uindex8<11>hello world"))
+    assert found.read().tobytes() == b"hello world"
