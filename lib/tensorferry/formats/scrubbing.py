@@ -2,9 +2,9 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from google.protobuf.message import Message
@@ -15,6 +15,8 @@ from tensorferry.formats.base import SCRUB_MARK
 from tensorferry.options import ScrubOptions
 
 KEPT_KEY = "tensorferry.kept"  # in a scrubbed file's metadata: `Tally.kept`, as JSON
+NO_SETTING = "not known to be a setting, so it lost its value"
+MISSED = "may be learned, so it was scrubbed although structure depends on it"
 MAX_LISTED = 10_000  # names in one model's report; the counts are never cut
 
 
@@ -24,16 +26,28 @@ class Tally:
 
     kept: dict[str, list[str]] = field(default_factory=dict)  # names, by reason
     dropped: list[str] = field(default_factory=list)
+    doubts: dict[str, list[str]] = field(default_factory=dict)  # what went, by why that may matter
 
     def keep(self, reason: str, name: str) -> None:
         """Count a value that stays. A reason is a short noun phrase, such as `Reshape shape`."""
         self.kept.setdefault(reason, []).append(name)
+
+    def doubt(self, why: str, what: str) -> None:
+        """Warn of something that went, and that the model may have needed."""
+        self.doubts.setdefault(why, []).append(what)
 
     def unknown(self, what: str, options: ScrubOptions) -> None:
         """Refuse content that cannot be classified. If this returns, the caller must drop it."""
         if not options.drop_unknown:
             raise RefusedError(f"{what} may hold learned values; --drop-unknown drops it")
         self.dropped.append(what)
+
+    def absorb(self, other: "Tally") -> None:
+        """Add the tally of a model that is embedded in this one."""
+        self.dropped += other.dropped
+        for ours, theirs in ((self.kept, other.kept), (self.doubts, other.doubts)):
+            for reason, names in theirs.items():
+                ours.setdefault(reason, []).extend(names)
 
     def details(self) -> dict[str, Any]:
         """The tally as `Output.details`."""
@@ -49,10 +63,22 @@ class Tally:
 
     def warnings(self) -> list[str]:
         """The tally as `Output.warnings`."""
-        if not self.dropped:
-            return []
-        more = f", and {len(self.dropped) - 1:,} more" if len(self.dropped) > 1 else ""
-        return [f"dropped {self.dropped[0]}{more}"]
+        warnings = [f"dropped {_first(self.dropped)}"] if self.dropped else []
+        return warnings + [f"{why}: {_first(each)}" for why, each in self.doubts.items()]
+
+    def notes(self, options: ScrubOptions) -> dict[str, str]:
+        """What a scrubbed file records: the mark, and what `show` lists."""
+        kept = {KEPT_KEY: json.dumps(self.kept, sort_keys=True)} if self.kept else {}
+        return {SCRUB_MARK: options.fill} | kept
+
+
+def _first(subjects: Sequence[str]) -> str:
+    return subjects[0] + (f", and {len(subjects) - 1:,} more" if len(subjects) > 1 else "")
+
+
+def outside_mindspore(options: ScrubOptions) -> ScrubOptions:
+    """Only MindSpore's own formats have its one-byte fill. For any other it means `empty`."""
+    return replace(options, fill="empty") if options.fill == "mindspore" else options
 
 
 def scrub_details(notes: Mapping[str, str]) -> dict[str, Any]:

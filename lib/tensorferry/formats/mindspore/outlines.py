@@ -1,8 +1,12 @@
 """Edit a copy of an outline, so that a located model can be used more than once."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from google.protobuf.message import DecodeError
+
+from tensorferry.errors import DamagedError
 from tensorferry.proto.walker import Holder, Outline
 
 
@@ -20,10 +24,18 @@ def copy_of(message: Any) -> Any:
     return copy
 
 
+def load(holder: Holder, fields: Iterable[str]) -> None:
+    """The walker only measured these fields, so this is the first time that they are parsed."""
+    for field in fields:
+        try:
+            holder.load(field)
+        except DecodeError:
+            raise DamagedError(f"{holder.place}: {field} is not a list of numbers") from None
+
+
 def loaded(outline: Outline[Any]) -> Any:
     """The whole message. Payloads are read one by one, so it may pass protobuf's 2 GiB."""
     message = copy_of(outline.message)
     for holder in outline.holders:
-        for field in holder.payloads:
-            copied(message, holder).load(field)
+        load(copied(message, holder), holder.payloads)
     return message

@@ -93,7 +93,8 @@ def is_bare_graph(probe: Probe) -> bool:
 
 def _is_node(probe: Probe, node: Field) -> bool:
     """In TensorFlow's and ONNX's nodes field 1 is a name; here it is a message that holds one."""
-    fields = _by_number(_fields(probe, node))
+    seen = _fields(probe, node)
+    fields = _by_number(seen)
     if any(each.wire_type != LEN for each in fields.values() if each.number <= 6):
         return False
     if 1 not in fields:  # a node with no inputs; field 6 is then its type
@@ -101,7 +102,7 @@ def _is_node(probe: Probe, node: Field) -> bool:
         return fields.keys() >= {2, 3} and [each[:2] for each in inner] == [(1, VARINT)]
     inner = _fields(probe, fields[1], 3)
     return (
-        fields.keys() >= {2, 3}
+        (fields.keys() >= {2, 3} or len(seen) == _FIELDS_SEEN)  # its inputs come first
         and [each[:2] for each in inner[:2]] in ([(1, LEN)], [(1, LEN), (2, VARINT)])
         and (len(inner) > 2 or inner[-1].end == fields[1].end)
     )

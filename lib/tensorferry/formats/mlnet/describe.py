@@ -28,9 +28,22 @@ def details_of(pipeline: Pipeline) -> dict[str, Any]:
         details["unknown_components"] = list(dict.fromkeys(unknown))
     if pipeline.fill:
         details["scrubbed"] = pipeline.fill
+        if kept := _kept(pipeline):
+            details["kept"] = kept
     lines = [f"input {each['name']}: {each['type']}" for each in details.get("inputs", ())]
     lines += [f"role {role}: {column}" for role, column in pipeline.roles]
     return details | {"text": [*lines, *_tree(pipeline.root, "/", described, "")]}
+
+
+def _kept(pipeline: Pipeline) -> dict[str, list[str]]:
+    """What a scrub left in the embedded models."""
+    kept: dict[str, list[str]] = {}
+    for component in pipeline.components:
+        for value in (component.fields or {}).values():
+            if isinstance(value, Embedded | SavedModel) and value.contents:
+                for reason, names in value.contents.details.get("kept", {}).items():
+                    kept.setdefault(reason, []).extend(names)
+    return kept
 
 
 def _flows(fields: Fields) -> list[tuple[list[str], list[str]]]:

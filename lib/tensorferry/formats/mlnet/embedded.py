@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -18,8 +19,8 @@ from tensorferry.formats.mlnet.cursor import LARGEST_I32, MAX_ROWS, i32, inside,
 from tensorferry.formats.mlnet.values import Filler
 from tensorferry.formats.onnx.reader import OnnxContents, read_model
 from tensorferry.formats.tensorflow.reader import read_graph, read_saved_model
-from tensorferry.formats.tensorflow.scrub import scrub_graph
-from tensorferry.formats.tensorflow.variables import read_variables
+from tensorferry.formats.tensorflow.scrub import scrub_graph, scrub_saved_model
+from tensorferry.formats.tensorflow.variables import holds_no_variables, read_variables
 
 T = TypeVar("T")
 
@@ -81,21 +82,24 @@ class _Model(Kind[Embedded]):
         sink.add(value.blob)
 
     def scrub(self, value: Embedded, filler: Filler) -> Embedded:
-        try:
+        with _refused_in(filler):
             return Embedded(self.scrubbed(value, filler))
-        except RefusedError as error:
-            raise RefusedError(f"entry {filler.label!r}: {error}") from None
+
+
+@contextmanager
+def _refused_in(filler: Filler) -> Iterator[None]:
+    try:
+        yield
+    except RefusedError as error:
+        raise RefusedError(f"entry {filler.label!r}: {error}") from None
 
 
 def _scrubbed_onnx(model: Embedded, filler: Filler) -> Blob:
+    from tensorferry.formats.onnx.scrub import scrub_document
+
     assert isinstance(model.contents, OnnxContents)
-    document = model.contents.scrubbed(filler.options)
-    for reason, names in document.details.get("kept_names", {}).items():
-        # The names of a very long list are cut, but its count must not be.
-        for name in names + [""] * (document.details["kept"][reason] - len(names)):
-            filler.tally.keep(reason, name)
-    for what, count in document.details.get("dropped", {}).items():
-        filler.tally.dropped += [what] * count
+    document = model.contents.document()
+    filler.tally.absorb(scrub_document(document, filler.options))
     return document.serialize()
 
 
@@ -154,9 +158,21 @@ class _SavedModel(Kind[SavedModel]):
             sink.add(blob)
 
     def scrub(self, value: SavedModel, filler: Filler) -> SavedModel:
-        what = f"the TensorFlow SavedModel in {filler.label!r}, with its variables,"
-        filler.tally.unknown(what, filler.options)
-        return SavedModel({})
+        """Only the graph is written again. Variables fail the model, or are dropped."""
+        files = value.files
+        graph = files.pop(SAVED_MODEL_GRAPH, None)
+        hollow = holds_no_variables(files)
+        for path in files:
+            what = f"file {path!r} of the TensorFlow SavedModel in {filler.label!r}"
+            if not path.startswith("variables/"):
+                filler.tally.doubt("left out what is no part of the graph", what)
+            elif not hollow:
+                filler.tally.unknown(what, filler.options)
+        if graph is None:
+            return SavedModel({})
+        with _refused_in(filler):
+            scrubbed = scrub_saved_model(graph, filler.options, filler.tally)
+        return SavedModel({SAVED_MODEL_GRAPH: scrubbed})
 
 
 SCHEMA = _Schema()

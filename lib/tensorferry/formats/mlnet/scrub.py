@@ -12,7 +12,7 @@ from tensorferry.formats.mlnet.layouts import layout_of
 from tensorferry.formats.mlnet.reader import MARK_ENTRY, ROLES_ENTRY, SCHEMA_ENTRY, Pipeline
 from tensorferry.formats.mlnet.values import Filler
 from tensorferry.formats.mlnet.writer import write_model
-from tensorferry.formats.scrubbing import Tally
+from tensorferry.formats.scrubbing import Tally, outside_mindspore
 from tensorferry.options import ScrubOptions
 
 # What ML.NET writes for people to read, and can do without: copies of learned values, the
@@ -30,9 +30,7 @@ _ROLES_HEAD = (
 
 
 def scrub_pipeline(pipeline: Pipeline, name: str, options: ScrubOptions) -> Output:
-    if options.fill == "mindspore":
-        options = replace(options, fill="empty")
-    tally = Tally()
+    options, tally = outside_mindspore(options), Tally()
     root = _scrubbed(pipeline.root, Filler(options, tally), is_folder=not pipeline.root.header)
     root.entries |= _top_entries(pipeline, options)
     strays = [
@@ -42,11 +40,9 @@ def scrub_pipeline(pipeline: Pipeline, name: str, options: ScrubOptions) -> Outp
         for entry in component.entries
         if entry not in _TEXT_COPIES and (component.path or entry not in _REWRITTEN)
     ]
-    warnings = tally.warnings()
-    if strays:
-        more = f", and {len(strays) - 1:,} more" if len(strays) > 1 else ""
-        warnings.append(f"left out what no component reads: entry {strays[0]!r}{more}")
-    return Output({name: write_model(root)}, warnings, tally.details())
+    for stray in strays:
+        tally.doubt("left out what no component reads", f"entry {stray!r}")
+    return Output({name: write_model(root)}, tally.warnings(), tally.details())
 
 
 def _scrubbed(component: Component, filler: Filler, is_folder: bool = False) -> Component:

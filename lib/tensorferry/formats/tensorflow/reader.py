@@ -11,9 +11,9 @@ from tensorferry.errors import DamagedError, RefusedError
 from tensorferry.formats.base import SCRUB_MARK, Contents, Output
 from tensorferry.formats.onnx.document import Document
 from tensorferry.formats.onnx.reader import damage_of
-from tensorferry.formats.scrubbing import Tally
+from tensorferry.formats.scrubbing import Tally, scrub_details
 from tensorferry.formats.tensorflow import payloads, schema
-from tensorferry.formats.tensorflow.scrub import FILL_ATTRIBUTE, scrub_graph
+from tensorferry.formats.tensorflow.scrub import NOTES, scrub_graph, scrub_saved_model
 from tensorferry.options import ExportOptions, ScrubOptions
 from tensorferry.proto.tables import text
 from tensorferry.proto.walker import Holder, Outline, Schema
@@ -23,22 +23,21 @@ from tensorferry.tensor import Tensor
 @dataclass(eq=False, kw_only=True)
 class TensorFlowContents(Contents):
     graph: Any  # the outline of the GraphDef, or of a SavedModel's first
+    blob: Blob
 
     def to_onnx(self, options: ExportOptions) -> Document:
         raise RefusedError("a TensorFlow graph cannot be converted to ONNX")
 
     def scrub(self, name: str, options: ScrubOptions) -> Output:
-        raise RefusedError("a SavedModel cannot be scrubbed; freeze it to a GraphDef first")
+        tally = Tally()
+        scrub = scrub_graph if isinstance(self, GraphContents) else scrub_saved_model
+        scrubbed = scrub(self.blob, options, tally)
+        return Output({name: scrubbed}, tally.warnings(), tally.details())
 
 
 @dataclass(eq=False, kw_only=True)
 class GraphContents(TensorFlowContents):
-    blob: Blob
-
-    def scrub(self, name: str, options: ScrubOptions) -> Output:
-        tally = Tally()
-        scrubbed = scrub_graph(self.blob, options, tally)
-        return Output({name: scrubbed}, tally.warnings(), tally.details())
+    """A GraphDef that is not part of a SavedModel."""
 
 
 def read_graph(blob: Blob) -> GraphContents:
@@ -46,7 +45,7 @@ def read_graph(blob: Blob) -> GraphContents:
     graph = outline.message
     if not graph.node:
         raise DamagedError("not a GraphDef: it has no nodes")
-    details = _graph_details(graph)
+    details = _graph_details(graph) | _scrub_details(graph)
     tensors = _constants(outline, hollow=details.get("scrubbed") == "empty")
     return GraphContents(tensors, details, damage_of(tensors), blob=blob, graph=graph)
 
@@ -57,9 +56,10 @@ def read_saved_model(blob: Blob) -> TensorFlowContents:
     graphs = [each.graph_def for each in outline.message.meta_graphs]
     if not graphs:
         raise DamagedError("not a SavedModel: it has no graph")
-    details = {"meta_graphs": [_graph_details(graph) for graph in graphs]}
-    tensors = _constants(outline, hollow=False)
-    return TensorFlowContents(tensors, details, damage_of(tensors), graph=graphs[0])
+    details: dict[str, Any] = {"meta_graphs": [_graph_details(graph) for graph in graphs]}
+    details |= _scrub_details(graphs[0])
+    tensors = _constants(outline, hollow=details.get("scrubbed") == "empty")
+    return TensorFlowContents(tensors, details, damage_of(tensors), blob=blob, graph=graphs[0])
 
 
 def _walk(root: Schema[Any], blob: Blob, what: str) -> Outline[Any]:
@@ -107,12 +107,15 @@ def _described(holder: Holder) -> Tensor:
 
 
 def _graph_details(graph: Any) -> dict[str, Any]:
-    details: dict[str, Any] = {
+    return {
         "producer": graph.versions.producer,
         "inputs": [text(node.name) for node in graph.node if node.op == "Placeholder"],
         "nodes": len(graph.node),
     }
-    for node in graph.node:
-        if node.name == SCRUB_MARK:
-            details["scrubbed"] = text(schema.attribute(node, FILL_ATTRIBUTE).s)
-    return details
+
+
+def _scrub_details(graph: Any) -> dict[str, Any]:
+    marks = [node for node in graph.node if node.name == SCRUB_MARK]
+    return scrub_details(
+        {key: text(schema.attribute(node, NOTES[key]).s) for node in marks for key in NOTES}
+    )

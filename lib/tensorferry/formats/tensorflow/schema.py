@@ -9,7 +9,17 @@ from tensorferry.proto.walker import Schema
 # dropped or carried whole is declared as bytes.
 _TABLES = {
     "SavedModel": "1 saved_model_schema_version: int64, 2 meta_graphs: MetaGraphDef*",
-    "MetaGraphDef": "2 graph_def: GraphDef",
+    "MetaGraphDef": """1 meta_info_def: MetaInfoDef, 2 graph_def: GraphDef, 3 saver_def: bytes,
+        4 collection_def: bytes*, 5 signature_def: SignatureEntry*, 6 asset_file_def: bytes*,
+        7 object_graph_def: bytes""",
+    "MetaInfoDef": """1 meta_graph_version: string, 2 stripped_op_list: bytes, 3 any_info: bytes,
+        4 tags: string*, 5 tensorflow_version: string, 6 tensorflow_git_version: string,
+        7 stripped_default_attrs: bool, 8 function_aliases: NamePair*""",
+    "SignatureEntry": "1 key: string, 2 value: SignatureDef",
+    "SignatureDef": """1 inputs: TensorInfoEntry*, 2 outputs: TensorInfoEntry*,
+        3 method_name: string, 4 defaults: bytes*""",
+    "TensorInfoEntry": "1 key: string, 2 value: TensorInfo",
+    "TensorInfo": "1 name: string, 2 dtype: int32, 3 tensor_shape: TensorShapeProto",
     "GraphDef": """1 node: NodeDef*, 2 library: FunctionDefLibrary, 3 version: int32,
         4 versions: VersionDef, 5 debug_info: bytes""",
     "VersionDef": "1 producer: int32, 2 min_consumer: int32, 3 bad_consumers: int32* packed",

@@ -1,28 +1,38 @@
 """Write a GraphDef again without what it learned."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tensorferry import dtypes
 from tensorferry.blob import Blob
 from tensorferry.formats import fill
 from tensorferry.formats.base import SCRUB_MARK
-from tensorferry.formats.scrubbing import Tally, check_unknown_fields
-from tensorferry.formats.tensorflow import schema
+from tensorferry.formats.onnx.scrub.keeping import MAX_SPLIT_SIZES, MAX_STRUCTURAL_ELEMENTS
+from tensorferry.formats.scrubbing import (
+    KEPT_KEY,
+    MISSED,
+    NO_SETTING,
+    Tally,
+    check_unknown_fields,
+    outside_mindspore,
+)
+from tensorferry.formats.tensorflow import payloads, schema
 from tensorferry.formats.tensorflow.uses import LOOPS, loop_counters, structural_nodes
 from tensorferry.limits import KIB
 from tensorferry.options import ScrubOptions
 from tensorferry.proto.splicer import Splicer
 from tensorferry.proto.tables import text
-from tensorferry.proto.walker import Holder
+from tensorferry.proto.walker import Holder, Outline
 
 MAX_SETTING_BYTES = 4 * KIB  # a longer attribute is no setting, whatever it is called
-FILL_ATTRIBUTE = "_fill"  # of the NoOp that marks a scrubbed graph
+NOTES = {SCRUB_MARK: "_fill", KEPT_KEY: "_kept"}  # attributes of the NoOp that marks a scrub
 
 _FREE_TEXT = (
     *("debug_info", "experimental_debug_info", "experimental_type", "experimental_full_type"),
     *("device", "summary", "description", "deprecation"),
+    # A SavedModel's graph runs without these, which can hold Python values and paths.
+    *("meta_graph_version", "stripped_op_list", "any_info", "function_aliases", "saver_def"),
+    *("collection_def", "asset_file_def", "object_graph_def", "defaults"),
 )
 # The attributes that may be a string or a list and are settings. Any other could be a table.
 _SETTINGS = {
@@ -32,39 +42,74 @@ _SETTINGS = {
     *("container", "shared_name", "tensor_array_name", "dct_method", "src_format", "dst_format"),
     *("_class", "_read_only_resource_inputs", "_user_specified_name", "executor_type"),
 }
+_REAL_SETTINGS = {
+    *("epsilon", "variance_epsilon", "exponential_avg_factor", "alpha", "leakyrelu_alpha", "beta"),
+    *("extrapolation_value", "iou_threshold", "tolerance", "dropout", "forget_bias", "cell_clip"),
+    *("lower_frequency_limit", "upper_frequency_limit", "min_separation"),
+}
 # These are dropped without a word, as are strings under a key with a leading underscore.
 _FREE_TEXT_ATTRIBUTES = {"config", "config_proto"}
 _QUANTIZATION_RANGES = {"min": 0.0, "max": 1.0, "input_min": 0.0, "input_max": 1.0}
+_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _INDEX_TYPES = ("int32", "int64")
 
 
 def scrub_graph(blob: Blob, options: ScrubOptions, tally: Tally) -> Blob:
     """Raises RefusedError for content that cannot be classified. Only kept constants are read."""
-    if options.fill == "mindspore":
-        options = replace(options, fill="empty")
     outline = schema.GRAPH.walk(blob)
-    graph = outline.message
-    check_unknown_fields(graph, options, tally)
-    structural = {} if options.drop_structural else _structural(graph)
-    splicer = Splicer()
+    return _scrub(outline, {"": outline.message}, options, tally)
+
+
+def scrub_saved_model(blob: Blob, options: ScrubOptions, tally: Tally) -> Blob:
+    """Of a `saved_model.pb`, the graphs stay, with their tags and signatures."""
+    outline = schema.SAVED_MODEL.walk(blob)
+    graphs = {
+        f"meta_graphs[{index}].graph_def.": each.graph_def
+        for index, each in enumerate(outline.message.meta_graphs)
+    }
+    for graph in graphs.values():
+        for node in graph.node:
+            if node.op in _VARIABLES:
+                tally.doubt("the SavedModel has lost its variables", repr(text(node.name)))
+    return _scrub(outline, graphs, options, tally)
+
+
+def _scrub(
+    outline: Outline[Any], graphs: Mapping[str, Any], options: ScrubOptions, outer: Tally
+) -> Blob:
+    """`graphs` are those of the outline, by the prefix of their places."""
+    options, tally, splicer = outside_mindspore(options), Tally(), Splicer()
+    check_unknown_fields(outline.message, options, tally)
+    structural = {
+        prefix + place: use
+        for prefix, graph in graphs.items()
+        for place, use in ({} if options.drop_structural else _structural(graph)).items()
+    }
     for holder in outline.holders:
-        name, reason = structural.get(holder.place.rpartition(".attr[")[0], ("", ""))
-        if reason and schema.element_type(holder.message.dtype) in _INDEX_TYPES:
+        name, reason = structural.get(holder.place, ("", ""))
+        if reason and _can_be_structural(holder, reason):
             tally.keep(reason, name)
             _keep(holder)
-        elif (payload := _stand_in(holder, options)) is not None:
+            continue
+        if reason:
+            tally.doubt(MISSED, f"{name!r} ({reason})")
+        if (payload := _stand_in(holder, options)) is not None:
             holder.message.tensor_content = splicer.stub(payload)
-    for index in reversed(range(len(graph.node))):
-        if graph.node[index].name == SCRUB_MARK:
-            del graph.node[index]
-    _scrub_message(graph, "the graph", options, tally)
-    mark = graph.node.add(name=SCRUB_MARK, op="NoOp")
-    mark.attr.add(key=FILL_ATTRIBUTE).value.s = options.fill.encode()
-    return splicer.serialize(graph)
+    for graph in graphs.values():
+        for index in reversed(range(len(graph.node))):
+            if graph.node[index].name == SCRUB_MARK:
+                del graph.node[index]
+    _scrub_message(outline.message, "the graph", options, tally)
+    for graph in graphs.values():
+        mark = graph.node.add(name=SCRUB_MARK, op="NoOp")
+        for key, note in tally.notes(options).items():
+            mark.attr.add(key=NOTES[key]).value.s = note.encode()
+    outer.absorb(tally)
+    return splicer.serialize(outline.message)
 
 
 def _structural(graph: Any) -> dict[str, tuple[str, str]]:
-    """The structural Const nodes by their place, each with its name and its use."""
+    """The values of the structural Const nodes by their place, each with its name and its use."""
     functions = graph.library.function
     in_loops = {
         schema.attribute(node, part).func.name
@@ -84,19 +129,25 @@ def _structural(graph: Any) -> dict[str, tuple[str, str]]:
         reasons |= structural_nodes(nodes, results)
         for index, node in enumerate(nodes):
             name = text(node.name)
-            tensors = sum(entry.value.HasField("tensor") for entry in node.attr)
-            if node.op == "Const" and name in reasons and tensors == 1:
-                places[f"{prefix}[{index}]"] = name, reasons[name]
+            values = [at for at, entry in enumerate(node.attr) if entry.key == "value"]
+            if node.op == "Const" and name in reasons and values:  # the last of a key counts
+                places[f"{prefix}[{index}].attr[{values[-1]}].value.tensor"] = name, reasons[name]
     return places
 
 
-def _keep(holder: Holder) -> None:
-    for field in holder.payloads:
-        holder.load(field)
+def _can_be_structural(holder: Holder, reason: str) -> bool:
+    """A larger one is a table from which a shape is looked up."""
     tensor = holder.message
-    # TensorFlow leaves a zero out, which in a scrubbed graph would read as a value that went.
-    if not holder.payloads and all(schema.shape_of(tensor.tensor_shape)):
-        getattr(tensor, schema.TYPES[tensor.dtype][1]).append(0)
+    limit = MAX_SPLIT_SIZES if reason == "SplitV sizes" else MAX_STRUCTURAL_ELEMENTS
+    count = dtypes.element_count(schema.shape_of(tensor.tensor_shape))
+    return schema.element_type(tensor.dtype) in _INDEX_TYPES and count <= limit
+
+
+def _keep(holder: Holder) -> None:
+    """Only the numbers that TensorFlow would read stay, and no field that they shadow."""
+    tensor = holder.message
+    payload, _ = payloads.payload_of(holder, schema.shape_of(tensor.tensor_shape))
+    tensor.tensor_content = payload.whole()
 
 
 def _stand_in(holder: Holder, options: ScrubOptions) -> Blob | None:
@@ -116,7 +167,7 @@ def _scrub_message(message: Any, owner: str, options: ScrubOptions, tally: Tally
     kind = message.DESCRIPTOR.name
     if kind == "NodeDef":
         owner = f"{text(message.op)} node {text(message.name)!r}"
-        _scrub_ranges(message, options, tally)
+        _scrub_reals(message, owner, options, tally)
     elif kind == "FunctionDef":
         owner = f"function {text(message.signature.name)!r}"
     if kind == "AttrDef":
@@ -132,13 +183,16 @@ def _scrub_message(message: Any, owner: str, options: ScrubOptions, tally: Tally
                 _scrub_message(each, owner, options, tally)
 
 
-def _scrub_ranges(node: Any, options: ScrubOptions, tally: Tally) -> None:
+def _scrub_reals(node: Any, owner: str, options: ScrubOptions, tally: Tally) -> None:
     for entry in node.attr:
         if "Quant" in text(node.op) and entry.key in _QUANTIZATION_RANGES:
             if options.keep_quantization:
                 tally.keep("quantization range", f"{text(node.name)}.{entry.key}")
             elif entry.value.HasField("f"):
                 entry.value.f = _QUANTIZATION_RANGES[entry.key]
+        elif entry.value.f and entry.key not in _REAL_SETTINGS and node.op != "LRN":
+            tally.doubt(NO_SETTING, f"attribute {text(entry.key)!r} of {owner}")
+            entry.value.f = 0
 
 
 def _scrub_attribute(key: str, value: Any, owner: str, options: ScrubOptions, tally: Tally) -> None:

@@ -18,6 +18,7 @@ MAX_NAME_BYTES = 4 * limits.KIB  # names share prefixes, so a small index could 
 
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_BYTES = 48
+_OBJECT_GRAPH = b"_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 def read_variables(files: Mapping[str, Blob]) -> list[Tensor]:
@@ -55,6 +56,13 @@ def read_variables(files: Mapping[str, Blob]) -> list[Tensor]:
     held = sum(file.size for file in files.values())
     limits.enforce(claimed // held, limits.MAX_OVERLAP, "copies of the files' bytes in variables")
     return tensors
+
+
+def holds_no_variables(files: Mapping[str, Blob]) -> bool:
+    """TensorFlow 2 writes an index even then, with a header and a description of its objects."""
+    if INDEX not in files:
+        return False
+    return {key for key, _ in _rows(files[INDEX].whole())} in ({b""}, {b"", _OBJECT_GRAPH})
 
 
 def _rows(table: bytes) -> Iterator[tuple[bytes, bytes]]:

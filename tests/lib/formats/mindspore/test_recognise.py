@@ -84,3 +84,10 @@ def test_locating_imports_nothing_slow(tmp_path):
     command = [sys.executable, "-c", script, *OWN]
     printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert printed.stdout.splitlines() == [" ".join(OWN), "set()"]
+
+
+@pytest.mark.parametrize("inputs", [77, 78, 79, 500])
+@pytest.mark.parametrize("bare", [False, True])
+def test_an_anf_graph_may_open_with_a_node_of_many_inputs(inputs, bare):
+    constants = {f"c{index}": {"dtype": 13} for index in range(inputs)}
+    assert claims("m.pb", build.anf(constants, bare=bare)) == ["anf"]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tensorferry import RefusedError
+from tensorferry import DamagedError, RefusedError
 from tensorferry.formats.mindspore import entries
 from tensorferry.formats.mindspore.scrub import mindir as mindir_scrub
 from tensorferry.mindspore import read_proto
@@ -301,3 +301,31 @@ def test_scrubbing_skips_the_weights(tmp_path, monkeypatch, make):
     output = build.locate(tmp_path, "m", data).contents.scrub("m", ScrubOptions(fill="random"))
     assert len(output.files["m"].whole()) > len(data)
     assert 0 < sum(counted) < len(data) / 20
+
+
+@pytest.mark.parametrize(
+    ("operator", "value", "warns"),
+    [("New", SHAPE, True), ("New", (2, 3), True), ("New", W, False), ("MatMul", SHAPE, False)],
+)
+def test_what_an_unknown_operator_may_have_needed_is_named(scrub, operator, value, warns):
+    _, output, _ = scrub(mindir([constant("c", value), node(operator, ["g:x", "c"], "y")]))
+    assert [each.endswith("'c' (New)") for each in output.warnings] == [True] * warns
+
+
+@pytest.mark.parametrize(
+    "path", [b"/home/SECRET/a.so:f", b"../SECRET", b"C:\\SECRET", b"s3://SECRET"]
+)
+def test_a_path_is_no_setting(scrub, path):
+    model, _, _ = scrub(mindir([node("Dump", ["g:x"], "y", file_name=path, name=b"Default/conv")]))
+    assert [each in build.content(model) for each in (b"SECRET", b"Default/conv")] == [False, True]
+    with pytest.raises(RefusedError, match="'func_name' of Custom"):
+        scrub(mindir([node("Custom", ["g:x"], "y", func_name=path)]))
+
+
+def test_a_python_number_that_cannot_be_parsed_is_damage(tmp_path):
+    number = {"name": "axis", "ref_attr_name": "scalar", "t": {"string_data": [b"\x80\x80\x80"]}}
+    data = build.onnx_layout([node("Softmax", ["g:x"], "y") | {"attribute": [number]}])
+    cut = data.replace(field(6, b"\x80\x80\x80"), field(7, b"\x80\x80\x80"))
+    model = build.locate(tmp_path, "m.mindir", cut)
+    with pytest.raises(DamagedError, match="int64_data is not a list of numbers"):
+        model.contents.scrub(model.name, ScrubOptions())

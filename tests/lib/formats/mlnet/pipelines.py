@@ -14,7 +14,7 @@ from tensorferry.blob import Memory
 from tensorferry.formats.mlnet.build import chain, component, model
 from tensorferry.formats.mlnet.codecs import CODECS, ColumnType
 from tensorferry.formats.mlnet.component import Component, numbered
-from tensorferry.formats.mlnet.embedded import Embedded
+from tensorferry.formats.mlnet.embedded import Embedded, SavedModel
 from tensorferry.formats.mlnet.idv import Annotation, Column, Schema
 from tensorferry.formats.mlnet.learned import Bins
 from tensorferry.formats.mlnet.values import Sparse, Values
@@ -343,3 +343,10 @@ CASES = dict(
         _embedded_cases(),
     )
 )
+
+
+def with_saved_model(files):
+    fields = {"frozen": 0, "add_batch_dimension": 0, "inputs": ["x"], "outputs": ["y"]}
+    if files is not None:
+        fields["TFSavedModel"] = SavedModel({path: Memory(data) for path, data in files.items()})
+    return case(FEATURES, [component("TensorFlowTransform", (1, 3), fields)], ()).data

@@ -7,8 +7,6 @@ from hypothesis import strategies as st
 
 from tensorferry.blob import Memory
 from tensorferry.errors import TensorferryError
-from tensorferry.formats.mlnet.build import component
-from tensorferry.formats.mlnet.embedded import SavedModel
 from tensorferry.formats.mlnet.keyfile import read_key, write_key
 from tests.lib.formats.mlnet import pipelines as p
 from tests.lib.formats.mlnet.support import export, locate, rezip, scrub, unzip
@@ -129,39 +127,32 @@ def test_a_cut_zip_and_a_wrong_crc():
     )
 
 
-def _with_saved_model(files):
-    fields = {"frozen": 0, "add_batch_dimension": 0, "inputs": ["x"], "outputs": ["y"]}
-    if files is not None:
-        fields["TFSavedModel"] = SavedModel({path: Memory(data) for path, data in files.items()})
-    return p.case(p.FEATURES, [component("TensorFlowTransform", (1, 3), fields)], ()).data
-
-
 @pytest.mark.parametrize(
     "path", ["../x", "a\\..\\..\\x", "/etc/x", "\\x", "C:x", "", "a//b", "a\0"]
 )
 def test_a_path_that_leaves_its_folder(path):
-    damage = locate(_with_saved_model({path: b"1"})).damage
+    damage = locate(p.with_saved_model({path: b"1"})).damage
     assert f"TFSavedModel': path {path!r} is not a relative path" in damage
 
 
 def test_paths_that_collide_or_leave_the_zip():
     for files in ({"a/b": b"", "a\\b": b""}, {"a": b"", "a/b": b""}):
-        assert "collides" in locate(_with_saved_model(files)).damage
+        assert "collides" in locate(p.with_saved_model(files)).damage
     entries = unzip(p.CASES["onnx"].data)
     assert "'../up' is not a relative path" in locate(rezip(entries | {"../up": b""})).damage
     assert "nested folders" in locate(rezip(entries | {"a/" * 99 + "b": b""})).damage
 
 
 def test_a_release_that_stored_no_model_is_reported():
-    assert "releases 1.3.1 to 1.5.5 stored no model" in locate(_with_saved_model(None)).damage
+    assert "releases 1.3.1 to 1.5.5 stored no model" in locate(p.with_saved_model(None)).damage
 
 
 def test_variables_that_do_not_fit_their_index():
     files = graphs.variable_files(W=graphs.W)
     index, data = files
-    assert "variable 'W': cut short" in locate(_with_saved_model(files | {data: b"1234"})).damage
-    assert f"{data} is absent" in locate(_with_saved_model({index: files[index]})).damage
-    assert "not a whole table" in locate(_with_saved_model({index: files[index][-48:]})).damage
+    assert "variable 'W': cut short" in locate(p.with_saved_model(files | {data: b"1234"})).damage
+    assert f"{data} is absent" in locate(p.with_saved_model({index: files[index]})).damage
+    assert "not a whole table" in locate(p.with_saved_model({index: files[index][-48:]})).damage
 
 
 _ENTRIES = [unzip(case.data) for case in p.CASES.values()]

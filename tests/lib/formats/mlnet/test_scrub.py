@@ -7,6 +7,7 @@ from tensorferry.errors import RefusedError
 from tensorferry.formats.mlnet.layouts import LAYOUTS
 from tests.lib.formats.mlnet import pipelines as p
 from tests.lib.formats.mlnet.support import arrays, rezip, scrub, scrub_output, sound, unzip
+from tests.lib.formats.tensorflow import graphs
 
 FILLS = ("empty", "zeros", "random", "mindspore")
 
@@ -128,6 +129,32 @@ def test_the_report_counts_what_an_embedded_model_keeps():
     data = p.case(p.FEATURES, [p.onnx_step(p.onnx_model(text), ["Features"], ["y"])], "y").data
     assert list(scrub_output(data).details["kept_names"].values()) == [["shape"]]
     assert scrub_output(data, drop_structural=True).details["kept"] == {}
+    assert sound(scrub(data)).details["kept"] == {"Reshape shape": ["shape"]}
+
+
+def test_the_warnings_of_an_embedded_model_reach_the_report():
+    text = """<ir_version: 4, opset_import: ["": 9, "own": 1]>
+        g (float[1, 3] Features) => (float[1, 3] y) { y = own.Boost<gain = 3.21>(Features) }"""
+    data = p.case(p.FEATURES, [p.onnx_step(p.onnx_model(text), ["Features"], ["y"])], "y").data
+    assert "'gain'" in scrub_output(data).warnings[0]
+
+
+SAVED = {"saved_model.pb": graphs.saved_model(graphs.LINEAR)}
+
+
+@pytest.mark.parametrize("more", [{}, graphs.variable_files(), {"assets/terms": b"hush"}])
+def test_a_saved_model_with_no_variables_is_scrubbed(more):
+    for fill in FILLS:
+        result = scrub(p.with_saved_model(SAVED | more), fill=fill)
+        assert found_in(result, [graphs.W.tobytes()[:4], b"hush"]) == []
+        assert sound(result).tensors["W"].shape == graphs.W.shape
+
+
+def test_variables_fail_closed():
+    data = p.with_saved_model(SAVED | graphs.variable_files(V=graphs.W))
+    with pytest.raises(RefusedError, match="index' of the TensorFlow SavedModel"):
+        scrub(data)
+    assert found_in(scrub(data, drop_unknown=True), [graphs.W.tobytes()[:4]]) == []
 
 
 def _recorded_secrets(value):

@@ -129,9 +129,11 @@ def test_real_mlnet_scores_a_saved_model_from_bytes(judge, target):
     mlnet.save_tensorflow(target, SAVED_MODEL, outputs=["product"])
     theirs = judge.score(target.read_bytes(), ROWS, ["product"])
     np.testing.assert_allclose(scores(theirs, "product"), X @ g.W, 1e-5)
+    theirs = judge.score(scrub(target.read_bytes(), fill="zeros"), ROWS, ["product"])
+    np.testing.assert_array_equal(scores(theirs, "product"), np.zeros((2, 3)))
 
 
-def test_a_saved_model_is_listed_read_and_extracted_but_not_scrubbed(tmp_path, target):
+def test_variables_are_listed_read_and_extracted_but_not_scrubbed(tmp_path, target):
     files = SAVED_MODEL | g.variable_files(kernel=g.W, step=np.array(7))
     spelled = {path.replace("/", "\\"): data for path, data in files.items()}
     mlnet.save_tensorflow(target, spelled, outputs=["y"], output_is_batched=False)
@@ -145,7 +147,7 @@ def test_a_saved_model_is_listed_read_and_extracted_but_not_scrubbed(tmp_path, t
         mlnet.extract_saved_model(target, tmp_path / "out")
     with pytest.raises(RefusedError, match="SavedModel"):
         scrub(target.read_bytes())
-    assert not sound(scrub(target.read_bytes(), drop_unknown=True)).tensors
+    assert "kernel" not in sound(scrub(target.read_bytes(), drop_unknown=True)).tensors
 
 
 def test_nothing_is_extracted_from_a_zip_with_a_path_that_leaves(tmp_path, target):

@@ -7,7 +7,7 @@ import pytest
 from tensorferry.errors import RefusedError
 from tensorferry.files import File
 from tests.lib.formats.mlnet.pipelines import mlp
-from tests.lib.formats.mlnet.support import arrays, export, locate, scrub, sound, unzip
+from tests.lib.formats.mlnet.support import arrays, export, locate, sound, unzip
 from tests.lib.formats.tensorflow import graphs as g
 from tests.lib.formats.tensorflow.graphs import field, varint
 
@@ -59,11 +59,9 @@ def test_tensors_are_found_in_functions_and_lists():
     assert tensors["inner"].details == {"function": "f"}
 
 
-def test_the_graph_of_a_saved_model_is_read_but_neither_scrubbed_nor_exported():
+def test_the_graph_of_a_saved_model_is_read_but_not_exported():
     data = g.saved_model(g.LINEAR)
     np.testing.assert_array_equal(sound(data, "saved_model.pb").tensors["W"].read(), g.W)
-    with pytest.raises(RefusedError, match="SavedModel"):
-        scrub(data, "saved_model.pb")
     with pytest.raises(RefusedError, match="save_tensorflow"):
         export(data, "mlnet", "saved_model.pb")
     with pytest.raises(RefusedError, match="TensorFlow"):

@@ -113,3 +113,47 @@ def test_what_cannot_be_classified_fails_closed(graph, cause):
     with pytest.raises(RefusedError, match=cause):
         scrubbed(graph)
     assert MARKER not in scrubbed(graph, drop_unknown=True)
+
+
+@pytest.mark.parametrize("name", [each for each in PAYLOAD_FIELDS if each != "tensor_content"])
+def test_nothing_rides_along_with_a_structural_constant(name):
+    number = MESSAGES["TensorProto"].DESCRIPTOR.fields_by_name[name].number
+    shadowed = g.tensor(g.INT32, [1], field(4, struct.pack("<i", 7)) + field(number, MARKER))
+    listed = field(1, g.tensor(g.INT32, [2], field(4, MARKER)))
+    graph = g.node("s", "Const", value=shadowed, more_values=listed)
+    data = scrubbed(graph + g.op("y", "Reshape", "x", "s"))
+    assert MARKER not in data
+    assert sound(data, "g.pb").tensors["s"].read().tolist() == [7]
+
+
+def test_a_table_from_which_a_shape_is_looked_up_goes():
+    table = np.arange(1000, 1200, dtype=np.int32)
+    graph = g.const("table", table) + g.op("s", "Slice", "table", "x", "x")
+    output = scrub_output(graph + g.op("y", "Reshape", "x", "s"), "g.pb")
+    assert table[:2].tobytes() not in output.files["g.pb"].whole()
+    assert "'table' (Reshape shape)" in output.warnings[0]
+
+
+def test_a_float_attribute_stays_only_if_it_is_a_known_setting():
+    graph = g.op("n", "Custom", gain=field(4, 3.21), epsilon=field(4, 0.001))
+    output = scrub_output(graph, "g.pb")
+    data = output.files["g.pb"].whole()
+    assert [struct.pack("<f", each) in data for each in (3.21, 0.001)] == [False, True]
+    assert "'gain' of Custom node 'n'" in output.warnings[0]
+
+
+def test_the_file_lists_what_was_kept():
+    assert sound(scrubbed(g.LINEAR), "g.pb").details["kept"] == {"Reshape shape": ["shape"]}
+
+
+@pytest.mark.parametrize("fill", ["empty", "zeros"])
+def test_a_saved_model_keeps_its_graph_tags_and_signatures(fill):
+    signature = field(5, field(1, "predict") + field(2, field(4, MARKER)))
+    rest = b"".join(field(number, MARKER) for number in (3, 4, 6, 7))
+    info = field(1, b"".join(field(number, MARKER) for number in (1, 2, 3)) + field(4, "serve"))
+    saved = field(1, 1) + field(2, info + field(2, g.LINEAR) + signature + rest)
+    data = scrub(saved, "saved_model.pb", fill=fill)
+    assert [each in data for each in (MARKER, g.B.tobytes()[:4])] == [False, False]
+    assert all(each in data for each in (b"serve", b"predict"))
+    tensors = sound(data, "saved_model.pb").tensors
+    assert (tensors["shape"].read().tolist(), tensors["W"].has_data) == ([-1, 4], fill == "zeros")

@@ -85,12 +85,12 @@ class _Flow:
     def _consume(self, node: Node, first: int) -> None:
         for position in range(first, len(node.inputs)):
             use, name = input_use(node.operator, position)
-            self.use(node.inputs[position], use, f"{node.operator} {name}")
+            self.use(node.inputs[position], use, f"{node.operator} {name}".strip())
 
     def spread(self) -> Mapping[str, Uses]:
         while self._pending:
             name, use = self._pending.pop()
             for source, computed in self._sources.get(name, ()):
-                passes = not computed or use in (Use.COUNT, Use.INDEX)
+                passes = not computed or use in (Use.COUNT, Use.INDEX, Use.UNKNOWN)
                 self.use(source, use if passes else Use.DATA, self._uses[name][use])
         return self._uses

@@ -1,6 +1,5 @@
 """Remove the learned values from a MINDIR or ANF message, and keep what gives it its meaning."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +7,7 @@ from typing import Any
 
 from tensorferry.blob import Blob
 from tensorferry.formats import fill
-from tensorferry.formats.base import SCRUB_MARK, Output
+from tensorferry.formats.base import Output
 from tensorferry.formats.mindspore.names import without_value
 from tensorferry.formats.mindspore.payloads import Located
 from tensorferry.formats.mindspore.schema import raw_field
@@ -17,12 +16,13 @@ from tensorferry.formats.mindspore.scrub.operators import Use, named_use
 from tensorferry.formats.mindspore.scrub.renaming import rename
 from tensorferry.formats.mindspore.scrub.stand_ins import stand_in
 from tensorferry.formats.mindspore.scrub.survey import Role, Survey, Value, read, write
-from tensorferry.formats.scrubbing import KEPT_KEY, Tally, check_unknown_fields
+from tensorferry.formats.scrubbing import NO_SETTING, Tally, check_unknown_fields
 from tensorferry.formats.tensor_export import some
 from tensorferry.options import ScrubOptions
 from tensorferry.proto.splicer import Splicer
 from tensorferry.proto.tables import text
 
+_UNKNOWN_USE = "scrubbed, although an unknown operator may need it as a shape or a setting"
 _VOCABULARY = ("U", "IO", "zeros", "ones", "normal")  # monads, and a map parameter's initializers
 
 
@@ -41,7 +41,7 @@ class GraphScrub:
         check_unknown_fields(root, options, self.tally)
         self._survey = survey = Survey(root)
         self._uses = flow.trace(survey.nodes, survey.functions)
-        self._renamed = rename(survey)
+        self._renamed = rename(survey.names, survey.constant_names)
         for name in self._renamed.values():
             self.removed["value printed in a name"].append(name)
         for message, descriptor in survey.free_text:
@@ -55,14 +55,13 @@ class GraphScrub:
 
     def notes(self) -> dict[str, str]:
         """The mark, and what `show` lists."""
-        kept = {KEPT_KEY: json.dumps(self.tally.kept, sort_keys=True)} if self.tally.kept else {}
-        return {SCRUB_MARK: self._options.fill} | kept
+        return self.tally.notes(self._options)
 
     def output(self, files: dict[str, Blob]) -> Output:
         details, warnings = self.tally.details(), self.tally.warnings()
         if emptied := sorted(set(self.removed.get(Role.SETTING.value, ()))):
             details["emptied_attributes"] = emptied
-            warnings.append(f"not known to be a setting, so it lost its value: {some(emptied)}")
+            warnings.append(f"{NO_SETTING}: {some(emptied)}")
         if self._options.drop_structural and self._options.fill in ("zeros", "random"):
             warnings.append("without its structural constants, the model may not load")
         return Output(files, warnings, details)
@@ -86,6 +85,9 @@ class GraphScrub:
         elif not keeping.is_setting(held):
             if value.operator.startswith("Custom") and items and not held.is_one_number:
                 self.tally.unknown(f"attribute {value.name!r} of {value.operator}", self._options)
+            if keeping.may_be_structural(held) and not self._options.drop_structural:
+                operator = without_value(uses[Use.UNKNOWN])
+                self.tally.doubt(_UNKNOWN_USE, f"{label!r} ({operator})")
             if any(items):
                 role = value.role if keeping.QUANTIZATION.isdisjoint(uses) else Role.QUANTIZATION
                 self.removed[role.value].append(label)

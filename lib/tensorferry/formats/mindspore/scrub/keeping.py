@@ -1,6 +1,7 @@
 """Decide which values of a graph stay. Use decides; the limits only stop a table in disguise."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,7 @@ MAX_SETTING_CHARACTERS = 256
 
 QUANTIZATION = frozenset({Use.SCALE, Use.OFFSET})
 
+_PATH = re.compile(r"(^|[\s:=])(~|\.{0,2})/|\\")  # unlike a layer's scope, `Default/conv`
 _OPERANDS = ("value", "other", "weight", "bias")  # attributes that are inputs in all but form
 _NARROW_INTEGERS = ("int8", "uint8")  # quantized weights, and no indices
 
@@ -57,6 +59,15 @@ def reason_to_keep(held: Held, options: ScrubOptions, *, is_unique: bool) -> str
     return next((place for use, place in uses.items() if use in fitting), None)
 
 
+def may_be_structural(held: Held) -> bool:
+    """Whether it could be a shape or a setting of an operator that we do not know."""
+    return (
+        Use.UNKNOWN in held.uses
+        and (any(held.items) or any(each.has_data for each in held.tensors))
+        and not _fitting_uses(held.items, held.tensors).isdisjoint([Use.COUNT, Use.REAL])
+    )
+
+
 def is_setting(held: Held) -> bool:
     """Whether an attribute's Python values stay. Its tensors never do."""
     value, uses = held.value, held.uses
@@ -89,6 +100,7 @@ def _fitting_uses(items: Sequence[Any], tensors: Sequence[Tensor]) -> set[Use]:
         or floats > MAX_STRUCTURAL_FLOATS
         or any(each.element_type not in dtypes.BITS for each in tensors)
         or any(len(word) > MAX_SETTING_CHARACTERS or not word.isprintable() for word in words)
+        or any(map(_PATH.search, words))
     ):
         return set()
     fitting = {Use.EXTENT}

@@ -10,7 +10,7 @@ from tensorferry.errors import RefusedError
 from tensorferry.formats.base import Output
 from tensorferry.formats.mindspore import mindir
 from tensorferry.formats.mindspore.mindir import DATA_HEADER_BYTES, MindirContents
-from tensorferry.formats.mindspore.outlines import copied, copy_of
+from tensorferry.formats.mindspore.outlines import copied, copy_of, load
 from tensorferry.formats.mindspore.payloads import ONE_BYTE, Located
 from tensorferry.formats.mindspore.schema import TYPED_FIELDS
 from tensorferry.formats.mindspore.scrub.graph import GraphScrub
@@ -62,8 +62,7 @@ def _without_weights(contents: MindirContents, splicer: Splicer) -> Any:
     for original in contents.outline.holders:
         if original.payloads or mindir.is_weight(original):
             holder = copied(model, original)
-            for field in TYPED_FIELDS:
-                holder.load(field)
+            load(holder, TYPED_FIELDS)
             if mindir.is_weight(holder):
                 holder.message.raw_data = ONE_BYTE
             elif raw := holder.value("raw_data"):
@@ -76,9 +75,7 @@ def _editable(contents: MindirContents) -> tuple[Any, list[Located]]:
     model = copy_of(contents.outline.message)
     for holder in contents.outline.holders:
         if holder.payloads and mindir.is_scalar(holder):
-            scalar = copied(model, holder)
-            for field in scalar.payloads:
-                scalar.load(field)
+            load(copied(model, holder), holder.payloads)
     located = []
     for each in contents.detached:
         parameter = model.graph.parameter.add()

@@ -18,6 +18,7 @@ class Use(Enum):
     OFFSET = auto()
     INDEX = auto()  # data that must stay within the bounds of a table
     DATA = auto()
+    UNKNOWN = auto()  # by an operator that has no signature here; it is treated as data
 
 
 def _words(text: str) -> frozenset[str]:
@@ -94,6 +95,8 @@ def input_use(operator: str, position: int) -> tuple[Use, str]:
         use = Use.REAL
     elif use is Use.DATA and _INDEX_OPERATORS.search(operator):
         use = Use.INDEX
+    elif use is Use.DATA and operator not in _signatures():
+        use = Use.UNKNOWN
     return use, name
 
 

@@ -1,23 +1,23 @@
 """Take the values out of the names in which old releases printed them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from tensorferry.formats.mindspore.names import without_value
-from tensorferry.formats.mindspore.scrub.survey import REFERENCE, Survey, read, write
+from tensorferry.formats.mindspore.scrub.survey import REFERENCE, Site, read, write
 from tensorferry.proto.tables import text
 
 _PRINTS_VALUE = re.compile(r"\[ValueNode\]|ValueNode_?\d*\(|Tensor\(|value ?=")
 
 
-def rename(survey: Survey) -> dict[str, str]:
+def rename(names: Iterable[Site], constants: Collection[str] = ()) -> dict[str, str]:
     """Rename everywhere alike, keeping distinct names distinct. Return the new names by the old."""
-    sites = [(site, [text(each) for each in read(site)]) for site in survey.names]
+    sites = [(site, [text(each) for each in read(site)]) for site in names]
     present = dict.fromkeys(name.removeprefix(REFERENCE) for _, held in sites for name in held)
     printing = (
         name
         for name in present
-        if "(" in name and (name in survey.constant_names or _PRINTS_VALUE.search(name))
+        if "(" in name and (name in constants or _PRINTS_VALUE.search(name))
     )
     new = _distinct(printing, set(present))
     if new:

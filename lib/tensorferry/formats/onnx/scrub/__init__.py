@@ -6,31 +6,30 @@ gets a stand-in unless `keeping` gives a reason for it to stay, so an oversight 
 never leaks one.
 """
 
-import json
-from collections.abc import Sequence
-
-from tensorferry.formats.base import SCRUB_MARK
+from tensorferry.formats.mindspore.scrub.renaming import rename
 from tensorferry.formats.onnx.document import Document
 from tensorferry.formats.onnx.schema import pb
 from tensorferry.formats.onnx.scrub import glow, keeping, ml
 from tensorferry.formats.onnx.scrub.attributes import AttributeScrubber
-from tensorferry.formats.onnx.scrub.fields import Sweep
+from tensorferry.formats.onnx.scrub.fields import Sweep, names_in
 from tensorferry.formats.onnx.scrub.flow import Flow
 from tensorferry.formats.onnx.scrub.operators import operator_of
 from tensorferry.formats.onnx.scrub.rules import Rule
 from tensorferry.formats.onnx.scrub.tensors import Replacer, fills
-from tensorferry.formats.scrubbing import KEPT_KEY, Tally
+from tensorferry.formats.scrubbing import MISSED, Tally, outside_mindspore
 from tensorferry.options import ScrubOptions
 from tensorferry.proto.tables import text
 
 __all__ = ["scrub_document"]
 
 
-def scrub_document(document: Document, options: ScrubOptions) -> None:
+def scrub_document(document: Document, options: ScrubOptions) -> Tally:
     """Scrub a document in place, and mark it. After a RefusedError, it must not be written."""
-    model, tally = document.proto, Tally()
+    model, tally, options = document.proto, Tally(), outside_mindspore(options)
     sweep = Sweep(options, tally)
     sweep.run(model)
+    if sweep.bracketed:
+        rename(names_in(model))
     flow = Flow(model)
     kept = _choose(document, flow, options, tally)
 
@@ -52,27 +51,25 @@ def scrub_document(document: Document, options: ScrubOptions) -> None:
             if glow.is_quantized(each.doc_string):
                 tally.keep("quantized type", text(each.name))
 
-    model.metadata_props.add(key=SCRUB_MARK, value=options.fill)
-    if tally.kept:
-        model.metadata_props.add(key=KEPT_KEY, value=json.dumps(tally.kept, sort_keys=True))
+    for key, note in tally.notes(options).items():
+        model.metadata_props.add(key=key, value=note)
     document.details |= tally.details()
     document.warnings += tally.warnings()
-    _warn(document, "not known to be a setting, so it lost its value", attributes.unlisted)
     if options.drop_structural and fills(options):
         document.warnings.append("without its structural constants, the model may not load")
+    return tally
 
 
 def _choose(document: Document, flow: Flow, options: ScrubOptions, tally: Tally) -> set[int]:
     """Return the ids of the holders that keep their values."""
-    kept, missed = set(), []
+    kept = set()
     for key, constant in flow.constants.items():
         verdict = keeping.judge(constant, document, options)
         if verdict.reason:
             kept.add(key)
             tally.keep(verdict.reason, constant.name)
         elif verdict.missed:
-            missed.append(f"{constant.name!r} ({constant.value.reason})")
-    _warn(document, "may be learned, so it was scrubbed although structure depends on it", missed)
+            tally.doubt(MISSED, f"{constant.name!r} ({constant.value.reason})")
     return kept
 
 
@@ -101,9 +98,3 @@ def _scrub_tensors(sweep: Sweep, flow: Flow, kept: set[int], replacer: Replacer)
     for tensor in sweep.tensors:
         if id(tensor) not in done:
             replacer.replace(tensor, uses(tensor))
-
-
-def _warn(document: Document, what: str, subjects: Sequence[str]) -> None:
-    if subjects:
-        more = f" (and {len(subjects) - 1:,} more)" if len(subjects) > 1 else ""
-        document.warnings.append(f"{subjects[0]}{more}: {what}")

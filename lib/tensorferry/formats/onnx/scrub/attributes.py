@@ -20,7 +20,7 @@ from tensorferry.formats.onnx.scrub.tensors import (
     fixed_stand_in,
     numerals,
 )
-from tensorferry.formats.scrubbing import Tally
+from tensorferry.formats.scrubbing import NO_SETTING, Tally
 from tensorferry.limits import KIB
 from tensorferry.options import ScrubOptions
 from tensorferry.proto.tables import text
@@ -54,7 +54,6 @@ class AttributeScrubber:
         self._replacer = replacer
         self._options = options
         self._tally = tally
-        self.unlisted: list[str] = []
 
     def scrub(self, attributes: MutableSequence[pb.AttributeProto]) -> None:
         dropped = [at for at, each in enumerate(attributes) if not self._scrub(each)]
@@ -94,7 +93,7 @@ class AttributeScrubber:
                 self._tally.keep(reason, name)
                 return True
         if rule is Rule.UNLISTED:
-            self.unlisted.append(name)
+            self._tally.doubt(NO_SETTING, name)
         self._replace(attribute, kind, rule, uses)
         return True
 

@@ -6,6 +6,7 @@ The lists are explicit, so a field that a newer `onnx` package adds is unknown u
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -14,6 +15,7 @@ from tensorferry.formats.onnx.schema import PAYLOAD_FIELDS, pb
 from tensorferry.formats.onnx.scrub import glow
 from tensorferry.formats.scrubbing import Tally, unknown_numbers
 from tensorferry.options import ScrubOptions
+from tensorferry.proto.tables import text
 
 _Attribute = pb.AttributeProto
 VALUE_FIELDS = {
@@ -105,6 +107,8 @@ SCALE_KEY, ZERO_POINT_KEY = "SCALE_TENSOR", "ZERO_POINT_TENSOR"
 _DENOTATION = re.compile(
     "TENSOR|IMAGE|AUDIO|TEXT|DATA_(BATCH|CHANNEL|TIME|FEATURE)|FILTER_((IN|OUT)_CHANNEL|SPATIAL)"
 )
+_DEFINING = ("name", "output")
+_NAMING = (*_DEFINING, "input", "tensor_name", "key", "value")
 _VALUE_NAMES = frozenset(VALUE_FIELDS.values())
 
 Path = tuple["Path", str, int | None] | None  # the parent's path, a field, a position in it
@@ -126,6 +130,8 @@ class Sweep:
     tensors: list[pb.TensorProto] = field(default_factory=list)
     sparse_tensors: list[pb.SparseTensorProto] = field(default_factory=list)
     nodes: list[pb.NodeProto] = field(default_factory=list)  # those that have attributes
+    # Whether any name has a bracket, in which a value may be printed.
+    bracketed: bool = False
     _from_glow: bool = False
     _clean_types: set[bytes] = field(default_factory=set)
 
@@ -142,7 +148,9 @@ class Sweep:
             if fate is None:
                 self._unknown(repr(descriptor.name), message, path)
             elif descriptor.message_type is None:
-                pass
+                if descriptor.name in _DEFINING and not self.bracketed:
+                    names = value if descriptor.is_repeated else [value]
+                    self.bracketed = any("(" in text(each) for each in names)
             elif descriptor.is_repeated:
                 for position, each in enumerate(value):
                     self._visit(each, (path, descriptor.name, position))
@@ -203,6 +211,16 @@ class Sweep:
         self.tally.unknown(
             f"unknown field {name} of {message.DESCRIPTOR.name}{where}", self.options
         )
+
+
+def names_in(message: Any) -> Iterator[tuple[Any, Any]]:
+    """Each field that names a node or a value, as its message and its descriptor."""
+    for descriptor, value in message.ListFields():
+        if descriptor.message_type:
+            for each in value if descriptor.is_repeated else [value]:
+                yield from names_in(each)
+        elif descriptor.name in _NAMING:
+            yield message, descriptor
 
 
 def _drop_shadowed_values(attribute: pb.AttributeProto) -> None:

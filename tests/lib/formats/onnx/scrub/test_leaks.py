@@ -154,3 +154,17 @@ def test_names_that_are_not_utf8_are_carried():
     scrubbed = scrub(original.replace(b"NAME", b"\xff\xfeME"), fill="random")
     assert scrubbed.kept == {"\udcff\udcfeME": "Reshape shape"}
     assert scrubbed.data.count(b"\xff\xfeME") == 2
+
+
+def test_the_one_byte_fill_means_empty_mark_and_all():
+    biased = model([node("Add", "x b", "y")], b=[0.3, 0.7])
+    assert scrub(biased, fill="mindspore") == scrub(biased, fill="empty")
+
+
+def test_a_value_that_is_printed_in_a_name_goes():
+    one, two = (f"c(Tensor(shape=[1],value=[0.73{digit}]))" for digit in (1, 2))
+    nodes = [node("Add", f"x {one}", "f(x)", name=one), node("Add", f"f(x) {two}", "y")]
+    scrubbed = scrub(model(nodes, **{one: [0.3], two: [0.7]}), fill="zeros")
+    assert b"0.73" not in scrubbed.data
+    assert [each.input for each in scrubbed.model.graph.node] == [["x", "c"], ["f(x)", "c_1"]]
+    assert [each.name for each in scrubbed.model.graph.initializer] == ["c", "c_1"]

@@ -104,7 +104,7 @@ def test_a_weight_does_not_stay_because_a_shape_is_derived_from_it(weight, route
     scrubbed = scrub(model(nodes, w=weight, zero=[0], two=[2]))
     assert "w" not in scrubbed.kept
     assert scrubbed.warnings == [
-        "'w' (Reshape shape): may be learned, so it was scrubbed although structure depends on it"
+        "may be learned, so it was scrubbed although structure depends on it: 'w' (Reshape shape)"
     ]
 
 
