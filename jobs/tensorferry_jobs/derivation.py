@@ -57,7 +57,7 @@ def derive(
     rules = TypeRules(types)
     run.keep_apart(root, destination)
     source = Source.at(root, listed=run.selection.names is None)
-    url = source.storage.url
+    url = source.storage.origin()
     origin = Origin(run.job, fingerprint(url) if recipe.scrubs else url, recipe.options)
     target: FileTarget | StoreTarget
     current: Mapping[str, Commit] = {}

@@ -76,7 +76,7 @@ def migrate(
         target = Store.create(destination, dry_run=run.dry_run)
         run.start(root, written=destination, history=target)
         options = {"inline_below": inline_below} if inline_below else {}
-        origin = Origin("migrate", files.storage.url, options, prefix)
+        origin = Origin("migrate", files.storage.origin(), options, prefix)
         migration = _Migration(files.storage, target, origin, adopt, run.dry_run)
         return run.record(_Plan(run, files, migration, rules, force).results())
 

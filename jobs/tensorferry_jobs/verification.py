@@ -77,7 +77,7 @@ def verify(
 
 def _prefix_of(store: Store, current: Current, source: Storage) -> str:
     """The prefix with which this source was migrated."""
-    wanted = fingerprint(source.url)
+    wanted = fingerprint(source.origin())
     for commit in current.values():
         if commit.source == wanted:
             with suppress(CorruptError, RefusedError):

@@ -8,6 +8,7 @@ import pytest
 import safetensors.numpy
 
 import tensorferry
+from tensorferry.storage import connect
 from tensorferry_jobs import export, migrate, prune, restore, verify
 from tensorferry_jobs.cli import execute
 from tests.archives import linear_model, put, statuses, tree, weights
@@ -25,6 +26,12 @@ def upload(bucket, prefix, files):
 
 def download(bucket, prefix):
     return {key.removeprefix(f"{prefix}/"): bucket.get(key) for key in bucket.names(f"{prefix}/")}
+
+
+def test_an_azure_source_is_known_by_its_account(make_bucket):
+    bucket = make_bucket("azurite")
+    origin = connect(f"{bucket.url}/models/", bucket.options).origin()
+    assert origin == f"az://{bucket.name}@testing/models"
 
 
 def test_every_job_runs_within_a_bucket(cloud, source, proxied):

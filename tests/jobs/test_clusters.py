@@ -17,7 +17,8 @@ import tensorferry_jobs
 from tensorferry_jobs.cli import execute
 from tensorferry_jobs.engine.cluster import LOOPBACK
 from tests.archives import put, tree
-from tests.servers import free_port
+from tests.processes import finish, start, wait_until
+from tests.servers import aws_environment, free_port
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 WORKER_ON_LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
@@ -56,16 +57,25 @@ def scheduler():
         yield client
 
 
-@pytest.fixture(scope="module")
-def client():
+@contextmanager
+def two_workers(**environment):
     """A scheduler with two workers, each started as an operator would."""
     with scheduler() as client, ExitStack() as stack:
         command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address]
         for _ in range(2):
-            worker = subprocess.Popen([*command, "--no-nanny", "--nthreads=1", *WORKER_ON_LOOPBACK])
+            worker = subprocess.Popen(
+                [*command, "--no-nanny", "--nthreads=1", *WORKER_ON_LOOPBACK],
+                env=os.environ | environment,
+            )
             stack.callback(worker.wait)
             stack.callback(worker.kill)
         client.wait_for_workers(2, timeout=120)
+        yield client
+
+
+@pytest.fixture(scope="module")
+def client():
+    with two_workers() as client:
         yield client
 
 
@@ -100,6 +110,34 @@ def test_a_job_file_runs_on_an_existing_scheduler(client, source, target, tmp_pa
     assert tree(target) == tree(source)
     assert tasks_run() >= before + 2
     assert len(client.nthreads()) == 2
+
+
+def test_a_backfill_outlasts_a_killed_worker_and_a_killed_driver(make_bucket, example):
+    bucket = make_bucket("minio")
+    files = {f"{n}/{name}": data for n in range(6) for name, data in tree(example).items()}
+    for name, data in files.items():
+        bucket.put(f"old/{name}", data)
+    places = {"SOURCE": f"{bucket.url}/old", "ARCHIVE": f"{bucket.url}/new"}
+    aws = aws_environment(bucket.endpoint)
+    with two_workers(**aws) as client:
+        command = ["run", CONFIGS / "s3-backfill.toml", "--scheduler", client.scheduler.address]
+        driver = start(*command, env=os.environ | aws | places)
+        wait_until(lambda: bucket.names("new/models.zarr/commits/"), driver)
+        os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
+        wait_until(lambda: bucket.names("new/zips/"), driver)
+        driver.kill()
+        assert finish(driver)[0] == -signal.SIGKILL
+        assert b"or was killed" in bucket.get("new/reports/backfill.html")
+        code, out, _ = finish(start(*command, env=os.environ | aws | places))
+
+    assert code == 0, out
+    assert b"Nothing is damaged or failed" in bucket.get("new/reports/backfill.html")
+    assert bucket.get("new/reports/deletable.list").count(b"\0") == len(files)
+    options = {"store_options": bucket.options, "target_options": bucket.options}
+    assert tensorferry_jobs.restore(
+        f"{bucket.url}/new/models.zarr", f"{bucket.url}/back", **options
+    ).ok
+    assert {name[5:]: bucket.get(name) for name in bucket.names("back/")} == files
 
 
 def test_the_command_line_overrides_the_job_files_scheduler(client, source, target, tmp_path):

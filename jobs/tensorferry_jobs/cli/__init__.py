@@ -1,6 +1,5 @@
 """The command line. Nothing heavy is imported until a command runs."""
 
-import gc
 import logging
 import os
 import signal
@@ -13,7 +12,7 @@ import click
 
 from tensorferry.errors import RunError, StorageError, TensorferryError, UsageError
 from tensorferry_jobs.cli.commands import tensorferry
-from tensorferry_jobs.engine import GC_THRESHOLDS
+from tensorferry_jobs.engine.tuning import tune_process
 from tensorferry_jobs.terminal import printable
 
 BAD_MODELS, WRONG_USAGE, UNFINISHED = 1, 2, 3
@@ -42,7 +41,7 @@ def execute(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> NoReturn:
-    gc.set_threshold(*GC_THRESHOLDS)
+    tune_process()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     if os.environ.get("TENSORFERRY_DEBUG"):

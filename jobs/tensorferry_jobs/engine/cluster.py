@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import logging
 import time
 from collections.abc import Callable, Sequence
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import tensorferry
 from tensorferry.errors import RunError, TensorferryError, UsageError
 from tensorferry.storage import Storage, redact
-from tensorferry_jobs.engine import GC_THRESHOLDS
+from tensorferry_jobs.engine.tuning import tune_process
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -25,8 +24,7 @@ _EMBEDDED_SETTINGS = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.disk": False,
     "distributed.admin.system-monitor.gil.enabled": False,
-    # Dask's default makes glibc give every chunk's buffer back, and fault it in again.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    "distributed.worker.http.routes": [],
 }
 
 
@@ -72,7 +70,7 @@ class Cluster:
                 raise RunError(redact(f"cannot connect to {where}: {error}")) from None
             self._owned.callback(self._client.close, _CLOSE_SECONDS)
             if self._has_processes:
-                self._client.run(gc.set_threshold, *GC_THRESHOLDS, on_error="ignore")
+                self._client.run(tune_process, on_error="ignore")
         return self._client
 
     def _start(self, long_run: bool, waits: bool) -> Any:

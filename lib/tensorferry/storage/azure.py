@@ -57,6 +57,11 @@ class AzureStorage(BucketStorage):
 
         return AzureBlobFileSystem(**self._options)
 
+    def origin(self) -> str:
+        # Unlike a bucket's, a container's name is unique only in its account.
+        account = self._call("", lambda: self._client.service_client.account_name, None)
+        return f"az://{self._bucket}@{account}/{self._root}".rstrip("/")
+
     def _judge(self, error: Exception) -> Fault:
         status = getattr(error, "status_code", None)
         if status and status >= 300:  # a body that is cut comes with its reply's good status

@@ -40,6 +40,10 @@ class Storage(ABC):
     def __repr__(self) -> str:
         return f"<{self.url}>"
 
+    def origin(self) -> str:
+        """What tells this root from any other, as the source of a revision."""
+        return self.url
+
     def overlaps(self, other: Storage) -> bool:
         mine, theirs = (f"{each.url.rstrip('/')}/" for each in (self, other))
         return mine.startswith(theirs) or theirs.startswith(mine)

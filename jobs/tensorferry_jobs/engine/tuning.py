@@ -1,0 +1,21 @@
+"""Settings for processes that are wholly ours: the command, and the workers that it starts."""
+
+import ctypes
+import gc
+from contextlib import suppress
+
+from tensorferry.limits import MIB
+
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+
+
+def tune_process() -> None:
+    # A model's thousands of small objects are freed without the collector. At Python's defaults,
+    # it spends a fifth of a run looking at them.
+    gc.set_threshold(200_000, 20, 100)
+    # Left alone, glibc hands each chunk's buffers back to the kernel, and faults them in again.
+    with suppress(AttributeError):  # other C libraries have no such call
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * MIB)
+        mallopt(_M_TRIM_THRESHOLD, 128 * MIB)
+        mallopt(_M_TOP_PAD, 64 * MIB)
