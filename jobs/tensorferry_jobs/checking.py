@@ -9,7 +9,7 @@ from tensorferry.blob import Blob
 from tensorferry.errors import RefusedError
 from tensorferry.files import File
 from tensorferry.limits import KIB, MIB
-from tensorferry.store.revision import Revision, Stored, array_from
+from tensorferry.store.revision import Revision, Stored
 from tensorferry.threads import batched, overlap
 from tensorferry_jobs.engine.tasks import Part
 
@@ -28,11 +28,11 @@ def check_parts(revision: Revision, originals: Mapping[str, File]) -> list[Part]
     for name, original in originals.items():
         if original.size != revision.files[name].size:
             raise _differs(f"{name}: its size")
-    files = [originals.get(name, stored) for name, stored in revision.files.items()]
+    files = revision.manifest.files
     checks: list[_Check] = [(each, None) for each in revision.metadata()]
     for array in revision.manifest.arrays:
         compared = any(files[position].name in originals for position, _, _ in array.ranges)
-        content = array_from(array, files) if compared else None
+        content = revision.array_with(array, originals) if compared else None
         if content and array.inline is not None and content.whole() != array.inline:
             raise _differs(f"{revision.name}: {array.key}")
         for stored, chunk in zip(revision.chunks(array), array.layout(), strict=True):

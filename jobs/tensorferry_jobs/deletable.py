@@ -3,58 +3,68 @@
 from __future__ import annotations
 
 import os
+import posixpath
 from contextlib import suppress
+from functools import cache
 
 from tensorferry.errors import StorageError
 from tensorferry.model import PLAIN
-from tensorferry.storage import Location, Storage, connect
+from tensorferry.storage import Storage
+from tensorferry_jobs.destination import Destination
 from tensorferry_jobs.listing import SourceVisit, is_document
 from tensorferry_jobs.report import Result
 
+# Another model may use a file of one of these formats as its data file.
+_MAY_BE_DATA = (PLAIN, "npy", "npz", "safetensors", "glow-bin", "onnx-tensor")
+
 
 class Deletable:
-    """Gathers what `verify --source` has just compared. With no location, it does nothing."""
+    """Gathers what `verify --source` has just compared. With no destination, it does nothing."""
 
-    def __init__(self, location: Location | None) -> None:
-        self._location = None if location is None else connect(location).parent()
-        self._models: list[str] = []
-        self._others: set[str] = set()  # data files, and plain files that might be one
+    def __init__(self, destination: Destination | None) -> None:
+        self._destination = destination
+        self._models: set[str] = set()
+        self._doubtful: set[str] = set()  # models that might be a data file too
+        self._data: set[str] = set()  # data files, and plain files that are probably one
         self._unsafe: list[str] = []  # models that are not listed
         self._needed: set[str] = set()  # by those
-        self._save([])  # so that a run that breaks off leaves no older list in force
+        if destination:
+            destination.reset(b"")
 
     def note(self, result: Result) -> None:
-        if self._location is None or result.status == "skipped":
+        if self._destination is None or result.status == "skipped":
             return
-        compared = result.details.get("compared", []) if result.status == "done" else []
-        if compared[:1] != [result.model]:
+        if result.status != "done":
             self._unsafe.append(result.model)
             self._needed.update(result.files)
-            return
-        self._others.update(compared[1:])
-        if result.format != PLAIN or is_document(result.model):
-            self._models.append(result.model)
-        else:
-            self._others.add(result.model)
+        for name in result.details.get("compared", ()):
+            if name != result.model or (result.format == PLAIN and not is_document(name)):
+                self._data.add(name)
+            else:
+                (self._doubtful if result.format in _MAY_BE_DATA else self._models).add(name)
 
-    def write(self, visit: SourceVisit, source: Storage, *, whole_source: bool) -> None:
-        if self._location is None:
+    def write(self, visit: SourceVisit, source: Storage, *, listed: bool, filtered: bool) -> None:
+        """`listed`: the whole source was listed. `filtered`: some of it was then left out."""
+        if self._destination is None:
             return
-        # A model that is new or changed may need data files of which the store knows nothing.
-        infos = []
+        # A model that is new, changed or left out may need files of which we know nothing yet.
+        others = list(visit.excluded) if self._doubtful else []
+        count = len(others) + len(self._unsafe)
         for name in self._unsafe:
             with suppress(StorageError):
-                infos.append(source.stat(name))
-        claims = list(visit.survey(infos))
+                others.append(source.stat(name))
+        claims = list(visit.survey(others))
         self._needed.update(name for each in claims for name in each.names)
-        all_known = whole_source and len(claims) == len(self._unsafe)
-        names = {*self._models, *self._others} if all_known else set(self._models) - self._others
-        root = source.url.rstrip("/")
-        self._save([f"{root}/{name}" for name in sorted(names - self._needed)])
+        names = set(self._models)
+        if listed and len(claims) == count and not visit.passed_by:
+            names |= self._doubtful
+        whole = listed and len(claims) == count and not filtered
+        names = names | self._data if whole else names - self._data
 
-    def _save(self, paths: list[str]) -> None:
-        if self._location:
-            # Whole paths, each ended by NUL: no name can then pass for an option or for two names.
-            data = b"".join(os.fsencode(f"{path}\0") for path in paths)
-            folder, name = self._location
-            folder.save(name, data)
+        root = source.url.rstrip("/")
+        needed = {f"{root}/{name}" for name in self._needed} | set(map(source.real, self._needed))
+        # Deleting a name below a linked folder would delete a file that has another name.
+        is_direct = cache(lambda folder: not folder or source.real(folder) == f"{root}/{folder}")
+        paths = (f"{root}/{name}" for name in sorted(names) if is_direct(posixpath.dirname(name)))
+        # Whole paths, each ended by NUL: no name can then pass for an option or for two names.
+        self._destination.save(b"".join(os.fsencode(f"{p}\0") for p in paths if p not in needed))

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from tensorferry import formats
-from tensorferry.errors import DamagedError, DeniedError, RefusedError, SkippedError
+from tensorferry.errors import DamagedError, RefusedError, SkippedError
 from tensorferry.files import File, FileInfo
 from tensorferry.formats.base import Output
 from tensorferry.model import PLAIN, Model
@@ -19,7 +19,14 @@ from tensorferry.store.commits import Commit, fingerprint
 from tensorferry.store.root import Store, is_store
 from tensorferry.store.writer import Origin
 from tensorferry_jobs.engine.tasks import Task, guarded
-from tensorferry_jobs.listing import SourceVisit, Unclaimed, describe, for_file, selected_commits
+from tensorferry_jobs.listing import (
+    SourceVisit,
+    Unclaimed,
+    describe,
+    for_file,
+    holds_store,
+    selected_commits,
+)
 from tensorferry_jobs.report import Report, Result
 from tensorferry_jobs.runs import Run
 from tensorferry_jobs.selection import TypeRules
@@ -52,7 +59,9 @@ def derive(
     root: Storage,
     destination: Storage,
     types: Mapping[str, str] | None,
+    *,
     overwrite: bool,
+    force: bool,
 ) -> Report:
     rules = TypeRules(types)
     run.keep_apart(root, destination)
@@ -61,17 +70,22 @@ def derive(
     origin = Origin(run.job, fingerprint(url) if recipe.scrubs else url, recipe.options)
     target: FileTarget | StoreTarget
     current: Mapping[str, Commit] = {}
+    warnings: list[str] = []  # about the run, so every output has them
     if destination.url.lower().endswith(".zarr") or is_store(destination):
         store = Store.create(destination, dry_run=run.dry_run)
-        target, current = StoreTarget(store, origin, overwrite, run.dry_run), store.current()
+        target, current = StoreTarget(store, origin, overwrite, force, run.dry_run), store.current()
+        if recipe.scrubs and any(commit.job != run.job for commit in current.values()):
+            warnings.append("the target store also holds models that are NOT scrubbed")
         # A report names the source's files, and an error can quote from one.
         run.start(root, written=destination, history=None if recipe.scrubs else store)
     else:
-        target = FileTarget(destination, origin, overwrite, run.dry_run)
+        target = FileTarget(destination, origin, overwrite, force, run.dry_run)
+        if recipe.suffix and destination.url.endswith(recipe.suffix):
+            warnings.append(f"a target is a folder, so the output is in {destination.url}/")
         if not run.dry_run:
             destination.make_root()
         run.start(root, written=destination)
-    derivation = _Derivation(source.storage, target, recipe)
+    derivation = _Derivation(source.storage, target, recipe, warnings)
 
     def tasks(inputs: Iterable[_Input]) -> Iterator[Task]:
         for group in _by_stem(inputs, recipe.stem):
@@ -80,19 +94,12 @@ def derive(
             infos = [each.info for each in group]
             yield Task(call, [*map(for_file, infos)], sum(info.size for info in infos))
 
-    if source.only is None and _holds_store(root):
+    if source.only is None and holds_store(root):
         return run.record(_from_store(run, Store(root), rules, tasks))
     results = SourceVisit(run, source).results(
         lambda files: tasks(_Input(info, rules.of(info.name)) for info in files), _skip_plain
     )
     return run.record(results)
-
-
-def _holds_store(root: Storage) -> bool:
-    try:
-        return is_store(root)
-    except DeniedError:  # a web server may say so of any file that it lacks
-        return False
 
 
 def _skip_plain(info: FileInfo) -> Result:
@@ -115,7 +122,8 @@ def _from_store(
     yield from faults
     inputs.sort(key=lambda each: each.info.name)
     for outcome in run.engine.run(tasks(inputs)):
-        yield _skip_plain(outcome.info) if isinstance(outcome, Unclaimed) else outcome
+        unclaimed = isinstance(outcome, Unclaimed)
+        yield (outcome.result or _skip_plain(outcome.info)) if unclaimed else outcome
 
 
 def _by_stem(inputs: Iterable[_Input], stem: Callable[[str], str]) -> Iterator[list[_Input]]:
@@ -139,6 +147,7 @@ class _Derivation:
     source: Storage
     target: FileTarget | StoreTarget
     recipe: Recipe
+    warnings: list[str]
 
     def run(self, group: list[_Input], path: str, current: Commit | None, *results: Result) -> Any:
         outcomes: list[Result | Unclaimed] = list(results)
@@ -149,6 +158,8 @@ class _Derivation:
                     writers.append((result, *prepared))
                 else:
                     outcomes[position] = Unclaimed(each.info)
+            if result.status == "damaged" and len(result.files) == 1:
+                outcomes[position] = Unclaimed(each.info, result)
         for result, slot, output in writers:
             with guarded(result):
                 if len(writers) > 1:
@@ -159,7 +170,7 @@ class _Derivation:
                     continue
                 self.target.write(slot, output, result)
                 result.outputs = list(output.files)
-                result.warnings, result.details = output.warnings, output.details
+                result.warnings, result.details = output.warnings + self.warnings, output.details
         return outcomes
 
     def _prepare(

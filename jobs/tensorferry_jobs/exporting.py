@@ -47,6 +47,7 @@ def export(
     layout: Literal["NCHW", "NHWC"] = "NCHW",
     types: Mapping[str, str] | None = None,
     overwrite: bool = False,
+    force: bool = False,
     follow_links: bool = False,
     fsync: bool = True,
     source_options: Options = None,
@@ -81,7 +82,7 @@ def export(
     with Run("export", shared) as run:
         root = connect(source, source_options, follow_links=follow_links)
         destination = connect(target, target_options, fsync=fsync)
-        return derive(run, recipe, root, destination, types, overwrite)
+        return derive(run, recipe, root, destination, types, overwrite=overwrite, force=force)
 
 
 def chosen_options(to: str, options: ExportOptions) -> dict[str, object]:

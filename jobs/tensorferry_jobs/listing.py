@@ -13,18 +13,19 @@ from functools import partial
 from typing import Any
 
 from tensorferry import formats
-from tensorferry.errors import CorruptError, MissingError, RefusedError, StorageError
+from tensorferry.errors import CorruptError, DeniedError, MissingError, RefusedError, StorageError
 from tensorferry.files import FileInfo
 from tensorferry.model import Model
 from tensorferry.source import Source
 from tensorferry.storage import Storage, Unlisted
 from tensorferry.store import keys
 from tensorferry.store.commits import Commit
-from tensorferry.store.root import Store
+from tensorferry.store.root import Store, is_store
 from tensorferry.threads import REQUESTS_IN_FLIGHT, prefetch
 from tensorferry_jobs.engine.tasks import Task
 from tensorferry_jobs.report import Result, Status
 from tensorferry_jobs.runs import Run
+from tensorferry_jobs.selection import folders_above
 
 # Taking one of these for a plain file at once saves reading it twice. At worst it is stored twice.
 _DOCUMENTS = (".md", ".txt", ".json", ".yaml", ".yml", ".csv", ".py", ".png", ".jpg", ".html")
@@ -36,6 +37,7 @@ class Unclaimed:
     """A note on a file that is a plain file, unless some model claims it."""
 
     info: FileInfo
+    result: Result | None = None  # what to report instead, if it looks like a damaged model
 
 
 @dataclass(slots=True)
@@ -50,8 +52,19 @@ def is_document(name: str) -> bool:
     return name.lower().endswith(_DOCUMENTS)
 
 
+def holds_store(root: Storage) -> bool:
+    try:
+        return is_store(root)
+    except DeniedError:  # a web server may say so of any file that it lacks
+        return False
+
+
 def for_file(info: FileInfo) -> Result:
     return Result(info.name, [info.name], bytes=info.size)
+
+
+def not_selected(info: FileInfo, model: str) -> Result:
+    return for_file(info).end("skipped", f"its model, {model}, is not selected")
 
 
 def for_commit(name: str, commit: Commit) -> Result:
@@ -66,28 +79,32 @@ class SourceVisit:
     def __init__(self, run: Run, source: Source) -> None:
         self._run, self._source = run, source
         self.claimed: set[str] = set()
-        self._excluded: list[FileInfo] = []
+        self.excluded: list[FileInfo] = []  # those that may have data files
+        self.passed_by = False  # whether something that was not selected could not be looked at
 
     def results(
         self,
         plan: Callable[[Iterator[FileInfo]], Iterable[Any]],
-        plan_plain: Callable[[FileInfo], Task | Result],
+        plan_plain: Callable[[FileInfo], Any],
     ) -> Iterator[Any]:
         """Run `plan` over the selected files, and then `plan_plain` over those left unclaimed."""
         unlisted: list[Result] = []
         waiting: list[FileInfo] = []
+        ready: dict[str, Result] = {}
         for outcome in self.noting(plan(self._selected(unlisted))):
             if isinstance(outcome, Unclaimed):
                 waiting.append(outcome.info)
+                if outcome.result:
+                    ready[outcome.info.name] = outcome.result
             else:
                 yield outcome
         yield from unlisted
         waiting = [info for info in waiting if info.name not in self.claimed]
         owners = self._excluded_owners(waiting)
         yield from self._run.engine.run(
-            for_file(info).end("skipped", f"its model, {owners[info.name]}, is not selected")
+            not_selected(info, owners[info.name])
             if info.name in owners
-            else plan_plain(info)
+            else ready.get(info.name) or plan_plain(info)
             for info in waiting
         )
 
@@ -105,10 +122,12 @@ class SourceVisit:
                 yield entry
             elif isinstance(entry, FileInfo):
                 if entry.name.lower().endswith(_MAY_HAVE_DATA_FILES):
-                    self._excluded.append(entry)
+                    self.excluded.append(entry)
             elif (selection.enters if entry.folder else selection.passes)(entry.name):
                 status: Status = "failed" if entry.holds_bytes else "skipped"
                 unlisted.append(Result(entry.name).end(status, entry.reason))
+            else:
+                self.passed_by |= entry.holds_bytes
 
     def _named(self) -> Iterator[FileInfo | Unlisted]:
         storage = self._source.storage
@@ -120,8 +139,8 @@ class SourceVisit:
 
     def _excluded_owners(self, waiting: list[FileInfo]) -> dict[str, str]:
         """Which of these files belong to a model that the filters left out."""
-        folders = {folder for info in waiting for folder in _folders_above(info.name)}
-        near = [info for info in self._excluded if posixpath.dirname(info.name) in folders]
+        folders = {folder for info in waiting for folder in folders_above(info.name)}
+        near = [info for info in self.excluded if posixpath.dirname(info.name) in folders]
         return {name: each.model for each in self.survey(near) for name in each.names}
 
     def survey(self, models: Iterable[FileInfo]) -> Iterator[Claims]:
@@ -140,20 +159,17 @@ def _look_up(storage: Storage, name: str) -> list[FileInfo | Unlisted]:
     try:
         try:
             return [storage.stat(name)]
-        except MissingError as error:
-            return list(storage.scan(f"{name}/")) or [Unlisted(name, str(error))]
+        except MissingError:
+            cause = f"there is no {name!r} in {storage.url}, where the names of a list start"
+            return list(storage.scan(f"{name}/")) or [Unlisted(name, cause)]
+    except UnicodeEncodeError:
+        return [Unlisted(name, "this locale cannot spell its name; set LC_ALL=C.UTF-8")]
     except StorageError as error:
         return [Unlisted(name, str(error))]
 
 
-def _folders_above(name: str) -> Iterator[str]:
-    while name:
-        name = posixpath.dirname(name)
-        yield name
-
-
 def selected_commits(
-    run: Run, store: Store, commits: Iterable[Commit], faults: list[Result]
+    run: Run, store: Store, commits: Iterable[Commit], faults: list[Result], lead: str = ""
 ) -> Iterator[tuple[str, Commit]]:
     """Yield the selected models of a store by name. Those that cannot be found go to `faults`."""
     unseen = set(run.selection.names or ())
@@ -163,8 +179,9 @@ def selected_commits(
         except (CorruptError, RefusedError, StorageError) as error:
             faults.append(for_commit(commit.key, commit).end("failed", str(error)))
             continue
-        unseen.discard(name)
-        if name in run.selection:
+        if unseen:
+            unseen.difference_update([name, *folders_above(name)])
+        if name.removeprefix(lead) in run.selection:
             yield name, commit
     faults += [Result(name).end("failed", "it is not in the store") for name in sorted(unseen)]
 

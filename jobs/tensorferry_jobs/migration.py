@@ -35,6 +35,7 @@ from tensorferry_jobs.listing import (
     describe,
     for_commit,
     for_file,
+    holds_store,
     is_document,
     key_prefix,
 )
@@ -73,10 +74,13 @@ def migrate(
         destination = connect(store, store_options, fsync=fsync)
         run.keep_apart(root, destination)
         files = Source.at(root, listed=run.selection.names is None)
+        if files.only is None and run.selection.names is None and holds_store(root):
+            raise UsageError(f"{root.url} is a store; give SOURCE and then STORE, or use `restore`")
         target = Store.create(destination, dry_run=run.dry_run)
         run.start(root, written=destination, history=target)
         options = {"inline_below": inline_below} if inline_below else {}
         origin = Origin("migrate", files.storage.origin(), options, prefix)
+        run.selection.drop_lead(origin.lead)
         migration = _Migration(files.storage, target, origin, adopt, run.dry_run)
         return run.record(_Plan(run, files, migration, rules, force).results())
 
@@ -208,7 +212,9 @@ class _Migration:
         if info.size <= (_MODEST_BYTES if likely else _SMALL_BYTES):
             file.fetch()
         model = formats.locate(file, self.source, declared)
-        if model.format == PLAIN and not last:
+        # A data file can have any name, so a file that belies its suffix may be one too.
+        unread = model.damage and not model.tensors and len(model.files) == 1
+        if (model.format == PLAIN or unread) and not last:
             return [Unclaimed(info)]
         describe(result, model)
         self.origin.check_may_supersede(current, adopt=self.adopt)
@@ -226,7 +232,7 @@ class _Migration:
             origin = replace(origin, options=origin.options | {"type": declared})
         state = self.state(info, declared)
         draft, pieces = writer.begin(
-            self.store, formats.checked(model), origin, state, current, inline=whole
+            self.store, formats.checked(model), origin, state, current, travels=not whole
         )
         write = partial(writer.write_pieces, self.store, draft.commit_as.group)
         # Only addresses leave this worker, so what had to be decoded is written here.

@@ -9,7 +9,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Unpack
 
-from tensorferry.errors import CorruptError, UsageError
+from tensorferry.errors import CorruptError, RunError, UsageError
 from tensorferry.files import FileInfo
 from tensorferry.storage import Location, Options, connect
 from tensorferry.storage.temporary import TEMPORARY_PREFIX
@@ -84,6 +84,11 @@ def _abandoned(run: Run, pruning: _Pruning, committed: set[str]) -> Iterator[Tas
         group = f"{key}@{rest.partition('/')[0]}"
         if at and "/" in rest and group not in committed:
             idle[group] = idle.get(group, True) and _is_idle(info)
+    if any(idle.values()) and not committed and not pruning.store.storage.has_folder("commits"):
+        raise RunError(
+            f"{pruning.store.storage.url} has arrays but no commits, so nothing was removed; "
+            "put commits/ back if it was moved, or finish a migration first"
+        )
     for group in (group for group, is_idle in idle.items() if is_idle):
         key, _, revision = group.removeprefix(MODELS).partition("@")
         name = keys.model_name(key) or key
@@ -139,5 +144,7 @@ class _Pruning:
 
     def _remove_group(self, group: str) -> int:
         objects = list(self.store.listing(f"{group}/"))
-        self.store.storage.remove([each.name for each in objects])
+        names = [each.name for each in objects]
+        self.store.storage.remove(names)
+        self.store.storage.remove_empty_folders(names)
         return sum(each.size for each in objects)

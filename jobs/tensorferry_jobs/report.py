@@ -14,11 +14,12 @@ from datetime import UTC, datetime
 from typing import IO, Any, Literal
 
 from tensorferry.blob import Blob
-from tensorferry.errors import RunError, TensorferryError, UsageError
+from tensorferry.errors import RunError, TensorferryError
 from tensorferry.files import File, FileInfo
 from tensorferry.limits import MIB
-from tensorferry.storage import Location, Storage, connect
+from tensorferry.storage import Location, Storage
 from tensorferry.store.strict_json import spelled_out
+from tensorferry_jobs.destination import Destination
 
 Status = Literal["done", "unchanged", "skipped", "damaged", "failed"]
 STATUSES: tuple[Status, ...] = ("done", "unchanged", "skipped", "damaged", "failed")
@@ -88,7 +89,7 @@ class Recorder(Report):
 
     def __init__(self, location: Location | None = None, html: Location | None = None) -> None:
         super().__init__()
-        self._lines, self._page = (connect(each) if each else None for each in (location, html))
+        self._lines, self._page = (Destination(each) if each else None for each in (location, html))
         self.destinations = [each for each in (self._lines, self._page) if each]
         self._copy: IO[bytes] | None = None
         self._began: datetime | None = None
@@ -97,17 +98,13 @@ class Recorder(Report):
         if self._began:
             return
         self._began = datetime.now(UTC)
-        # Or a killed run would leave the last run's good news in place.
-        self._save_page(self._began, "it is still running, or was killed")
-        if self._lines and self._lines.remote:
-            self.save(*self._lines.parent())
+        if self._page and not self._page.is_stream:
+            # Or a killed run would leave the last run's good news in place.
+            self._save_page(self._began, "it is still running, or was killed")
+        if self._lines and self._lines.root.remote:
+            self._lines.reset(b"")
         elif self._lines:
-            path = self._lines.url
-            try:
-                os.makedirs(os.path.dirname(path), exist_ok=True)
-                self._copy = open(path, "wb", buffering=0)  # noqa: SIM115
-            except OSError as error:
-                raise UsageError(f"cannot write the report {path}: {error.strerror}") from None
+            self._copy = self._lines.open()
 
     def add(self, result: Result) -> None:
         result.time = datetime.now(UTC).isoformat(timespec="milliseconds")
@@ -138,8 +135,8 @@ class Recorder(Report):
         began, self._began = self._began, None
         if self._copy:
             self._copy.close()
-        elif began and self._lines and self._lines.remote:
-            self.save(*self._lines.parent())
+        elif began and self._lines and self._lines.root.remote:
+            self.save(*self._lines.root.parent())
         if began:
             error = sys.exception()
             cause = str(error) if isinstance(error, TensorferryError) else "it was stopped"
@@ -149,8 +146,7 @@ class Recorder(Report):
         if self._page:
             from tensorferry_jobs.html_report import render
 
-            folder, name = self._page.parent()
-            folder.save(name, render(self, began, unfinished))
+            self._page.save(render(self, began, unfinished))
 
 
 class _Spooled(Blob):

@@ -10,14 +10,13 @@ from functools import partial
 from typing import Any, Unpack
 
 from tensorferry.errors import RefusedError, SkippedError, UsageError
-from tensorferry.files import File
 from tensorferry.storage import Location, Options, Storage, connect
 from tensorferry.store.commits import Commit
 from tensorferry.store.revision import Revision
 from tensorferry.store.root import Store
 from tensorferry_jobs.engine.tasks import Task, guarded
 from tensorferry_jobs.listing import for_commit, selected_commits
-from tensorferry_jobs.publishing import publish, still_to_write
+from tensorferry_jobs.publishing import Publisher
 from tensorferry_jobs.report import Report, Result
 from tensorferry_jobs.runs import Run, Shared
 
@@ -65,6 +64,7 @@ class _Choice:
 
     commit: Commit
     names: list[str]  # of its files
+    warnings: Sequence[str] = ()
 
 
 def _results(run: Run, restoration: _Restoration, moment: datetime | None) -> Iterator[Result]:
@@ -83,11 +83,15 @@ def _results(run: Run, restoration: _Restoration, moment: datetime | None) -> It
                 simple.append(commit.name)
 
     chosen: list[_Choice] = []
+    too_new: list[Result] = []
     for outcome in run.engine.run(choices()):
         if isinstance(outcome, _Choice):
             chosen.append(outcome)
         else:
-            yield outcome
+            (too_new if outcome.status == "skipped" else faults).append(outcome)
+    if too_new and not (chosen or faults):
+        raise UsageError(f"no revision is from {moment} or before; `ls --history` gives the times")
+    yield from too_new
     yield from faults
     yield from run.engine.run(_tasks(restoration, chosen, simple))
 
@@ -96,6 +100,8 @@ def _tasks(restoration: _Restoration, chosen: list[_Choice], simple: list[str]) 
     def task(group: Sequence[_Choice]) -> Task:
         commits = [each.commit for each in group]
         results = [for_commit(each.names[0], each.commit) for each in group]
+        for result, each in zip(results, group, strict=True):
+            result.warnings += each.warnings
         return Task(partial(restoration.run, commits), results, sum(c.size for c in commits))
 
     data_files = {name for each in chosen for name in each.names[1:]}
@@ -137,10 +143,12 @@ class _Restoration:
     dry_run: bool
 
     def choose(self, history: list[Commit], moment: datetime | None, _: Result) -> list[_Choice]:
-        for commit in history:
+        for commit, later in zip(history, [None, *history], strict=False):
             manifest = self.store.revision(commit).manifest
             if moment is None or datetime.fromisoformat(manifest.time) <= moment:
-                return [_Choice(commit, [info.name for info in manifest.files])]
+                pruned = later is not None and later.order[0] > commit.order[0] + 1
+                warning = "the revisions after this one were pruned; one may have been current then"
+                return [_Choice(commit, [info.name for info in manifest.files], [warning] * pruned)]
         raise SkippedError(f"the store has no revision of it from {moment} or before")
 
     def run(self, commits: list[Commit], *results: Result) -> Any:
@@ -161,11 +169,11 @@ class _Restoration:
         return list(results)
 
     def _restore(self, revision: Revision, present: set[str], result: Result) -> None:
-        def same(file: File, there: File) -> bool:
-            return revision.holds(file.name, there)
-
+        publisher = Publisher(
+            self.target, self.overwrite, lambda file, there: revision.holds(file.name, there)
+        )
         files = [file for name, file in revision.files.items() if name not in present]
-        work = still_to_write(self.target, files, same, lambda _: self.overwrite)
+        work = publisher.still_to_write(files)
         if revision.manifest.damage:
             result.warnings.append(f"the original was damaged: {revision.manifest.damage}")
         if not work:
@@ -173,7 +181,7 @@ class _Restoration:
         elif self.dry_run:
             result.postpone()
         else:
-            result.written_bytes = publish(self.target, work, same)
+            result.written_bytes = publisher.publish(work)
 
 
 def _conflicts(revisions: list[Revision]) -> dict[str, str]:

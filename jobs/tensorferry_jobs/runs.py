@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, TypedDict
 
 from tensorferry.errors import RunError, StorageError, TensorferryError, UsageError
-from tensorferry.storage import Location, Storage, connect
+from tensorferry.storage import Location, Storage
 from tensorferry.store.root import RUNS, Store
 from tensorferry_jobs.engine.cluster import WORKER_WAIT_SECONDS, Cluster
 from tensorferry_jobs.engine.loop import Engine
@@ -36,6 +36,27 @@ class Shared(TypedDict, total=False):
     report: Location | Recorder | None  # and likewise for their report
     html: Location | None
     quiet: bool
+
+
+def check_apart(source: Storage, written: Sequence[Storage]) -> None:
+    for position, other in enumerate(written):
+        if source.overlaps(other):
+            raise UsageError(
+                f"{other.url} overlaps {source.url}, which is only read; put it outside"
+            )
+        if not other.remote and any(other.url == each.url for each in written[:position]):
+            raise UsageError(f"{other.url} is given for two outputs")
+    if source.kind() != "file":
+        return
+    # A source of one file also has that file's data files, anywhere below its folder.
+    folder, name = source.parent()
+    if near := [other for other in written if folder.overlaps(other) and other.kind()]:
+        from tensorferry import formats
+
+        for data_file in list(formats.locate(folder.open(name), folder).files)[1:]:
+            real = folder.real(data_file)
+            if any(f"{real}/".startswith(f"{other.url}/") for other in near):
+                raise UsageError(f"{real} is a data file of {name}, and is never written to")
 
 
 class Run:
@@ -81,12 +102,9 @@ class Run:
         if isinstance(error, StorageError):  # outside any one model, so it stops the run
             raise RunError(str(error)) from None
 
-    def keep_apart(self, source: Storage, *written: Storage | Location | None) -> None:
-        """Refuse to write anything, the report included, inside what is read."""
-        for each in (*written, *self._report.destinations):
-            other = each if each is None or isinstance(each, Storage) else connect(each)
-            if other and source.overlaps(other):
-                raise UsageError(f"{other.url} overlaps {source.url}, which is never written to")
+    def keep_apart(self, source: Storage, *written: Storage) -> None:
+        """Refuse to write anything, the report included, over what is read."""
+        check_apart(source, [*written, *(each.root for each in self._report.destinations)])
 
     def start(
         self, *read: Storage, written: Storage | None = None, history: Store | None = None

@@ -26,6 +26,7 @@ def scrub(
     drop_unknown: bool = False,
     types: Mapping[str, str] | None = None,
     overwrite: bool = False,
+    force: bool = False,
     follow_links: bool = False,
     fsync: bool = True,
     source_options: Options = None,
@@ -50,7 +51,7 @@ def scrub(
     with Run("scrub", shared) as run:
         root = connect(source, source_options, follow_links=follow_links)
         destination = connect(target, target_options, fsync=fsync)
-        return derive(run, recipe, root, destination, types, overwrite)
+        return derive(run, recipe, root, destination, types, overwrite=overwrite, force=force)
 
 
 def _scrubbed(options: ScrubOptions, model: Model, path: str) -> Output:

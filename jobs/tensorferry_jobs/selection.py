@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from tensorferry.errors import StorageError, UsageError
 from tensorferry.storage import Location, connect
@@ -41,7 +41,11 @@ class Selection:
         files_from: Location | None = None,
     ) -> None:
         self._include, self._exclude = Globs(include), Globs(exclude)
-        self.names = None if files_from is None else _read_names(files_from)
+        self.names: set[str] | None = None
+        self._from_store = False
+        if files_from is not None:
+            self.names, jobs = _read_names(files_from)
+            self._from_store = bool(jobs) and "migrate" not in jobs
         self._slice = 0, 1
         self._included = False
 
@@ -74,7 +78,13 @@ class Selection:
         return reached and folder not in self._exclude and inside not in self._exclude
 
     def __contains__(self, name: str) -> bool:
-        return (self.names is None or name in self.names) and self.passes(name)
+        named = self.names is None or not self.names.isdisjoint([name, *folders_above(name)])
+        return named and self.passes(name)
+
+    def drop_lead(self, lead: str) -> None:
+        """A report on a store has names with their prefix, which the source's names lack."""
+        if self.names and self._from_store:
+            self.names = {name.removeprefix(lead) for name in self.names}
 
     def check_matched(self) -> None:
         """A mistyped pattern must not pass for a success."""
@@ -83,8 +93,15 @@ class Selection:
             raise UsageError(f"no name matches {patterns}; a pattern is matched from the root")
 
 
-def _read_names(location: Location) -> set[str]:
-    """The lines of a list, or the models that are damaged or failed in a report."""
+def folders_above(name: str) -> Iterator[str]:
+    """The root, which is the empty name, comes last."""
+    while name:
+        name = name.rpartition("/")[0]
+        yield name
+
+
+def _read_names(location: Location) -> tuple[set[str], set[str]]:
+    """The lines of a list, or a report's damaged and failed models with their jobs."""
     root = connect(location, follow_links=True)
     folder, name = root.parent()
     try:
@@ -95,9 +112,10 @@ def _read_names(location: Location) -> set[str]:
         raise UsageError(f"{root.url}: save the list of names as UTF-8 ({error})") from None
     lines = [line for line in re.split(r"\r\n?|\n", text) if line.strip()]
     if not lines or not lines[0].lstrip().startswith('{"'):
-        return {line.removeprefix("./").rstrip("/") for line in lines}
+        return {line.removeprefix("./").rstrip("/") for line in lines}, set()
     try:
-        return {row["model"] for row in map(json.loads, lines) if row["status"] in BAD}
+        rows = [row for row in map(json.loads, lines) if row["status"] in BAD]
+        return {row["model"] for row in rows}, {row.get("job", "") for row in rows}
     except (ValueError, LookupError, TypeError) as error:
         raise UsageError(f"{root.url} starts like a report, but is not one: {error!r}") from None
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tensorferry import formats
-from tensorferry.errors import MissingError
+from tensorferry.errors import CorruptError, MissingError, OutsideError, RefusedError
 from tensorferry.files import File, FileInfo
 from tensorferry.formats.base import Output
 from tensorferry.source import RECEIPTS
@@ -16,7 +17,7 @@ from tensorferry.store import keys, writer
 from tensorferry.store.commits import Commit, fingerprint
 from tensorferry.store.root import Store
 from tensorferry.store.writer import Origin
-from tensorferry_jobs.publishing import publish, same_bytes, still_to_write
+from tensorferry_jobs.publishing import Publisher
 from tensorferry_jobs.report import Result
 
 
@@ -36,6 +37,7 @@ class FileTarget:
     storage: Storage
     origin: Origin
     overwrite: bool
+    force: bool
     dry_run: bool
 
     def _receipt_name(self, slot: Slot) -> str:
@@ -53,31 +55,32 @@ class FileTarget:
     def _version(self, name: str) -> str | None:
         try:
             return fingerprint(self.storage.stat(name).version)
-        except MissingError:
+        except (MissingError, OutsideError):
             return None
 
     def recall(self, slot: Slot, result: Result) -> bool:
         """Whether the output is there already. If so, the result says what it is."""
         state, format_name, outputs = self._receipt(slot)
-        if state != slot.state or any(self._version(n) != was for n, was in outputs.items()):
+        if (
+            self.force
+            or state != slot.state
+            or any(self._version(n) != was for n, was in outputs.items())
+        ):
             return False
         result.format, result.outputs = format_name, list(outputs)
         return True
 
     def write(self, slot: Slot, output: Output, result: Result) -> None:
         _, _, ours = self._receipt(slot)
-
-        def replaceable(info: FileInfo) -> bool:
-            return self.overwrite or ours.get(info.name) == fingerprint(info.version)
-
+        publisher = Publisher(self.storage, self.overwrite)
         files = list(_as_files(output, slot).values())
-        work = still_to_write(self.storage, files, same_bytes, replaceable)
+        work = publisher.still_to_write(files, lambda f: ours.get(f.name) == fingerprint(f.version))
         if self.dry_run:
             result.end("unchanged")
             if work:
                 result.postpone()
             return
-        result.written_bytes = publish(self.storage, work, same_bytes)
+        result.written_bytes = publisher.publish(work)
         outdated = [
             n for n, was in ours.items() if n not in output.files and self._version(n) == was
         ]
@@ -92,19 +95,33 @@ class FileTarget:
 class StoreTarget:
     store: Store
     origin: Origin
-    adopt: bool
+    overwrite: bool
+    force: bool
     dry_run: bool
 
     def _is_current(self, commit: Commit | None, state: str) -> bool:
         mine = self.origin.job, self.origin.source_fingerprint, state
-        return commit is not None and (commit.job, commit.source, commit.state) == mine
+        found = commit and (commit.job, commit.source, commit.state)
+        return found == mine and not self.force
+
+    def _check_may_supersede(self, commit: Commit | None, slot: Slot) -> None:
+        self.origin.check_may_supersede(commit, adopt=self.overwrite)
+        if commit and not self.overwrite:
+            with suppress(CorruptError):
+                if self.store.revision(commit).manifest.origin["read"]["model"] != fingerprint(
+                    slot.model
+                ):
+                    raise RefusedError(
+                        f"{slot.path} in the store was made from another model; "
+                        "pass --keep-suffix, or --overwrite to supersede it"
+                    )
 
     def recall(self, slot: Slot, result: Result) -> bool:
         if not (slot.current and self._is_current(slot.current, slot.state)):
             return False
         result.outputs, result.revision = [slot.path], slot.current.revision
         if result.format is None:
-            result.format = self.store.revision(slot.current).manifest.origin["read_format"]
+            result.format = self.store.revision(slot.current).manifest.origin["read"]["format"]
         return True
 
     def write(self, slot: Slot, output: Output, result: Result) -> None:
@@ -119,15 +136,23 @@ class StoreTarget:
                 model = formats.locate(file, files)
                 claimed.update(model.files)
                 commit = current.get(keys.model_key(name))
-                self.origin.check_may_supersede(commit, adopt=self.adopt)
-                work += [] if self._is_current(commit, slot.state) else [(model, commit)]
+                if not self._is_current(commit, slot.state):
+                    self._check_may_supersede(commit, slot)
+                    work.append((model, commit))
+        if stale := set(current) - set(map(keys.model_key, files)):
+            output.warnings.append(
+                f"the store also keeps {len(stale):,} older files in {slot.path}/"
+            )
         if not work:
             result.end("unchanged")
         elif self.dry_run:
             result.postpone()
         for model, commit in () if self.dry_run else reversed(work):
             draft, pieces = writer.begin(self.store, model, self.origin, slot.state, commit)
-            draft.manifest.origin["read_format"] = result.format
+            draft.manifest.origin["read"] = {
+                "model": fingerprint(slot.model),
+                "format": result.format,
+            }
             written = writer.write_pieces(self.store, draft.commit_as.group, pieces)
             result.revision = draft.commit([written]).revision
             result.written_bytes += draft.stored_bytes

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,17 +17,20 @@ from tensorferry.store.commits import Commit, fingerprint
 from tensorferry.store.root import Current, Store
 from tensorferry_jobs.checking import check_parts
 from tensorferry_jobs.deletable import Deletable
+from tensorferry_jobs.destination import Destination
 from tensorferry_jobs.engine.tasks import Task, now_or_split
 from tensorferry_jobs.listing import (
+    Claims,
     SourceVisit,
     Unclaimed,
     for_commit,
     for_file,
+    not_selected,
     selected_commits,
 )
 from tensorferry_jobs.migration import checked_prefix
 from tensorferry_jobs.report import Report, Result
-from tensorferry_jobs.runs import Run, Shared
+from tensorferry_jobs.runs import Run, Shared, check_apart
 
 
 def verify(
@@ -48,23 +51,27 @@ def verify(
     store lacks. `deletable` then receives the originals that are safe to delete. `slice`, as
     "K/N", takes the K-th of N parts of the models.
     """
+    if source is None and (deletable is not None or prefix is not None):
+        raise UsageError("--deletable and --prefix need --source")
+    if deletable is not None and shared.get("dry_run"):
+        raise UsageError("a dry run compares nothing, so it cannot write --deletable")
+    root = connect(store, store_options)
+    originals = (
+        None if source is None else connect(source, source_options, follow_links=follow_links)
+    )
+    listing = None if deletable is None else Destination(deletable)
+    if originals and listing:
+        check_apart(originals, [listing.root])
+    safe = Deletable(listing)  # first, so that no mistake leaves an older list in force
     with Run("verify", shared) as run:
         if slice is not None:
             run.selection.take_slice(slice)
-        if source is None and (deletable is not None or prefix is not None):
-            raise UsageError("--deletable and --prefix need --source")
-        if deletable is not None and run.dry_run:
-            raise UsageError("a dry run compares nothing, so it cannot write --deletable")
-        root = connect(store, store_options)
-        if source is None:
-            stored = Store.open(root)
+        stored = Store.open(root)
+        if originals is None:
             run.start(root)
             verification = _Verification(stored, None, "", run.dry_run)
-            return run.record(_alone(run, verification, iter(stored.current().values())))
-        originals = connect(source, source_options, follow_links=follow_links)
-        run.keep_apart(originals, root, deletable)
-        safe = Deletable(deletable)
-        stored = Store.open(root)
+            return run.record(_alone(run, verification, stored.current().values(), {}))
+        run.keep_apart(originals, root, *([listing.root] if listing else []))
         files = Source.at(originals, listed=run.selection.names is None)
         current = stored.current()
         if prefix is None:
@@ -79,49 +86,71 @@ def _prefix_of(store: Store, current: Current, source: Storage) -> str:
     """The prefix with which this source was migrated."""
     wanted = fingerprint(source.origin())
     for commit in current.values():
-        if commit.source == wanted:
+        if (commit.job, commit.source) == ("migrate", wanted):
             with suppress(CorruptError, RefusedError):
                 return str(store.revision(commit).manifest.origin["prefix"])
     return ""
 
 
-def _alone(run: Run, verification: _Verification, commits: Iterator[Commit]) -> Iterator[Result]:
+def _alone(
+    run: Run, verification: _Verification, commits: Iterable[Commit], left: Mapping[str, list[str]]
+) -> Iterator[Result]:
+    """Check models that the source lacks. Some have `left` data files there, which are compared."""
     faults: list[Result] = []
-    selected = selected_commits(run, verification.store, commits, faults)
-    yield from run.engine.run(verification.task(*each, compare=False) for each in selected)
+    selected = selected_commits(run, verification.store, commits, faults, verification.lead)
+    tasks = (verification.task(name, commit, left.get(name, ())) for name, commit in selected)
+    yield from run.engine.run(tasks)
     yield from faults
 
 
 def _with_source(
-    run: Run,
-    verification: _Verification,
-    source: Source,
-    current: Current,
-    safe: Deletable,
+    run: Run, verification: _Verification, source: Source, current: Current, safe: Deletable
 ) -> Iterator[Result]:
-    visit = SourceVisit(run, source)
+    visit, lead = SourceVisit(run, source), verification.lead
+    listed = source.only is None and run.selection.names is None
     seen: set[str] = set()
 
     def plan(files: Iterator[FileInfo]) -> Iterator[Task | Result | Unclaimed]:
         for info in files:
-            key = keys.model_key(verification.lead + info.name)
+            key = keys.model_key(lead + info.name)
             if key in current:
                 seen.add(key)
-                yield verification.task(info.name, current[key], compare=True)
+                yield verification.task(info.name, current[key], None)
             else:
                 yield Unclaimed(info)
 
-    def not_stored(info: FileInfo) -> Result:
-        return for_file(info).end("failed", "it is not in the store; run migrate")
-
-    for result in visit.results(plan, not_stored):
-        safe.note(result)
-        yield result
-    if source.only is None and run.selection.names is None:
-        for result in _alone(run, verification, (current[k] for k in current if k not in seen)):
+    def results() -> Iterator[Result]:
+        orphans: dict[str, FileInfo] = {}
+        for outcome in visit.results(plan, Unclaimed):
+            if isinstance(outcome, Unclaimed):
+                orphans[lead + outcome.info.name] = outcome.info
+            else:
+                yield outcome
+        # An orphan may be stored with a model that is deleted, or that was not selected.
+        left: dict[str, list[str]] = {}
+        holders = (
+            c for key, c in current.items() if orphans and c.has_data_files and key not in seen
+        )
+        tasks = (Task(partial(verification.claims, c), [for_commit(c.key, c)]) for c in holders)
+        for claims in (each for each in run.engine.run(tasks) if isinstance(each, Claims)):
+            held = [orphans.pop(name) for name in claims.names if name in orphans]
+            if listed and claims.model.removeprefix(lead) in run.selection:
+                left[claims.model] = [lead + info.name for info in held]
+            else:
+                yield from (not_selected(info, claims.model) for info in held)
+        for info in orphans.values():
+            yield for_file(info).end(
+                "failed", "it is not in the store; run migrate, or pass the --prefix that it has"
+            )
+        unseen = (commit for key, commit in current.items() if key not in seen)
+        for result in _alone(run, verification, unseen, left) if listed else ():
             result.warnings.append("it is not in this source, so only its digests were checked")
             yield result
-    safe.write(visit, source.storage, whole_source=run.selection.everything and source.only is None)
+
+    for result in results():
+        safe.note(result)
+        yield result
+    safe.write(visit, source.storage, listed=listed, filtered=not run.selection.everything)
 
 
 @dataclass(frozen=True)
@@ -133,28 +162,33 @@ class _Verification:
     lead: str
     dry_run: bool
 
-    def task(self, name: str, commit: Commit, *, compare: bool) -> Task | Result:
+    def task(self, name: str, commit: Commit, compare: Sequence[str] | None) -> Task | Result:
+        """`compare` has the stored names of the files to compare with the source; None is all."""
         result = for_commit(name, commit)
         if self.dry_run and not commit.has_data_files:
             return result.postpone()
         return Task(partial(self._run, commit, compare), [result], commit.size)
 
-    def _run(self, commit: Commit, compare: bool, result: Result) -> Any:
+    def claims(self, commit: Commit, _: Result) -> list[Claims]:
+        name, *data_files = self.store.revision(commit).files
+        return [Claims(name, data_files)]
+
+    def _run(self, commit: Commit, compare: Sequence[str] | None, result: Result) -> Any:
         revision = self.store.revision(commit)
-        lead = len(self.lead) if compare else 0
-        result.files = [name[lead:] for name in revision.files]
+        lead = len(self.lead)
+        result.files = [name[lead:] if compare is None else name for name in revision.files]
         if self.dry_run:
             return [result.postpone()]
         if revision.manifest.damage:
             result.warnings.append(f"the original was damaged: {revision.manifest.damage}")
         originals: dict[str, File] = {}
-        if compare and self.source:
-            for name in revision.files:
+        if self.source:
+            for name in revision.files if compare is None else compare:
                 try:
                     originals[name] = self.source.open(name[lead:])
                 except MissingError:
                     result.warnings.append(f"{name[lead:]} is no longer in the source")
-            for name in revision.manifest.absent:
+            for name in revision.manifest.absent if compare is None else ():
                 if self.source.has(name[lead:]):
                     raise RefusedError(f"it was stored without {name[lead:]}; run migrate again")
         compared = [file.info for file in originals.values()]

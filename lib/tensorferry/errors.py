@@ -5,6 +5,10 @@ class TensorferryError(Exception):
     """The base of every error that tensorferry raises on purpose."""
 
 
+def install_hint(extra: str | None) -> str:
+    return f"run `pip install '.[{extra}]'` in the clone, or pip install 'tensorferry[{extra}]'"
+
+
 class UsageError(TensorferryError):
     """The arguments are wrong. Nothing was done."""
 

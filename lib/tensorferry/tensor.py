@@ -66,6 +66,9 @@ class Tensor:
         except (DamagedError, RefusedError) as error:
             raise type(error)(f"{self.label}: {error}") from None
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.read(), dtype)
+
     def to_dask(self) -> dask.array.Array:
         """Return the values as a lazy Dask array, chunked as a store chunks them."""
         import dask.array

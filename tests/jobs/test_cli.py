@@ -159,3 +159,44 @@ def test_a_reader_that_stops_early_sees_no_traceback(source, store, cli):
 )
 def test_sizes_as_people_type_them(text, size):
     assert parse_size(text) == size
+
+
+def test_a_run_outlasts_its_standard_output(source, store):
+    put(source / "0.onnx", b"noise")
+    with open("/dev/full", "w") as full:
+        code, _, err = finish(start("migrate", source, store, stdout=full))
+    assert (code, err) == (1, "")
+    assert len(list(store.glob("commits/**/*.json"))) == 6
+
+
+def test_the_report_can_go_down_a_pipe(source, store):
+    code, out, _ = finish(start("migrate", source, store, "--quiet", "--report", "/dev/stdout"))
+    assert (code, [json.loads(line)["status"] for line in out.splitlines()]) == (0, ["done"] * 5)
+
+
+def test_ls_takes_a_folder_or_a_glob_and_suggests_a_name(cli, source, store):
+    cli("migrate", source, store)
+    for pattern in ("deep/", "*b.on*"):
+        assert cli("ls", store, pattern)[1].split()[3:] == ["deep/er/b.onnx"]
+    assert "did you mean 'deep/er/b.onnx'" in cli("ls", store, "B.onnx")[2]
+
+
+def test_mistakes_that_would_pass_for_success_are_refused(cli, source, store, target, monkeypatch):
+    monkeypatch.chdir(source.parent)
+    cli("migrate", source, store)
+    put(
+        source.parent / "job.toml",
+        b'[[steps]]\njob = "migrate"\nfrom = "source"\ntarget = "$HOME/s"',
+    )
+    before = tree(source.parent)
+    for command, advice in [
+        (["migrate", source, "s3:/bucket/s.zarr"], "did you mean s3://"),
+        (["run", "job.toml"], "did you mean ${HOME}"),
+        (["migrate", store, target], "is a store"),
+        (["verify", store, "--report", source / "a.onnx"], "is a model"),
+        (["verify", store, "--html", "job.toml"], "or a job file"),
+        (["restore", store, target, "--as-of", "2001-01-01"], "no revision is from"),
+    ]:
+        code, _, err = cli(*command)
+        assert (code, advice in err) == (2, True), err
+    assert tree(source.parent) == before

@@ -93,7 +93,7 @@ def test_a_scrub_never_displaces_an_original(source, store):
 
 def test_a_scrubbed_store_says_nothing_of_its_source(source, store):
     jobs.scrub(source, store)
-    assert "kept" in tensorferry.open_store(store)["a.onnx"].details
+    assert tensorferry.open_store(store)["a.onnx"].details["scrubbed"] == "empty"
     assert not any(word in data for data in tree(store).values() for word in (b"/source", b"vocab"))
 
 
@@ -120,3 +120,31 @@ def test_a_dry_run_writes_nothing(source, target, store):
 def test_an_option_that_the_format_would_ignore_is_refused(source, target):
     with pytest.raises(UsageError, match="--no-weight-data applies to onnx-zip"):
         jobs.export(source, target, to="onnx", weight_data=False)
+
+
+@pytest.mark.parametrize("place", ["files", "out.zarr"])
+def test_a_later_model_does_not_take_an_earlier_ones_path(source, tmp_path, place):
+    put(source / "a.pb", linear_model(4))
+    assert jobs.export(source, tmp_path / place, to="npz", include="a.onnx").ok
+    assert not jobs.export(source, tmp_path / place, to="npz", include="a.pb").ok
+    assert jobs.export(source, tmp_path / place, to="npz", include="a.pb", overwrite=True).ok
+
+
+def test_force_repairs_a_corrupt_output_in_a_store(source, store):
+    jobs.export(source, store, to="safetensors")
+    (group_of(store, "a.safetensors") / "w/c.0.0").unlink()
+    assert jobs.export(source, store, to="safetensors", force=True).counts["done"] == 3
+    assert jobs.verify(store).ok
+
+
+def test_scrubbing_into_a_store_of_real_weights_warns(source, store):
+    jobs.migrate(source, store, prefix="real")
+    assert "NOT scrubbed" in by_model(jobs.scrub(source, store))["a.onnx"].warnings[0]
+
+
+@pytest.mark.parametrize("entry", ["float_data: x0.7312345", "dims: -0.7312345", "f: '7312345"])
+def test_an_error_in_a_text_model_quotes_no_value(tmp_path, target, entry):
+    text = f"ir_version: 7\ngraph {{ initializer {{\n{entry}\n}} }}"
+    (result,) = jobs.scrub(put(tmp_path / "in/m.onnxtxt", text.encode()), target)
+    assert result.error.startswith("invalid protobuf text at 3:")
+    assert "7312" not in result.error

@@ -131,7 +131,10 @@ def test_tasks_that_run_twice_do_no_harm(request, source, store, target, monkeyp
         request.getfixturevalue("tiny_chunks")
     call = Batch.__call__
     monkeypatch.setattr(Batch, "__call__", lambda self: call(self) and call(self))
+    written, commit = [], LocalStorage.commit
+    monkeypatch.setattr(LocalStorage, "commit", lambda *a: written.append(a[1]) or commit(*a))
     assert jobs.migrate(source, store).counts == {"done": 5}
+    assert len(written) == len(set(written))
     assert jobs.restore(store, target).ok
     assert tree(target) == tree(source)
     assert jobs.scrub(store, target.with_name("scrubbed")).ok

@@ -297,3 +297,30 @@ def test_data_is_flushed_before_the_record_appears(source, store, monkeypatch):
     events.clear()
     jobs.migrate(source, store.with_name("fast.zarr"), fsync=False)
     assert not any(isinstance(event, int) for event in events)
+
+
+def test_a_folder_in_a_list_stands_for_its_models_in_every_job(source, store, tmp_path):
+    names = put(tmp_path / "list", b"ext\n")
+    for job, status in [(jobs.migrate, "done"), (jobs.migrate, "unchanged")]:
+        assert statuses(job(source, store, files_from=names)) == {"ext/m.onnx": status}
+    assert statuses(jobs.verify(store, files_from=names)) == {"ext/m.onnx": "done"}
+
+
+def test_a_data_file_may_have_a_models_suffix(tmp_path, store, target):
+    put_with_data(tmp_path / "in", data="w.safetensors")
+    assert statuses(jobs.migrate(tmp_path / "in", store)) == {"m.onnx": "done"}
+    assert statuses(jobs.scrub(tmp_path / "in", target)) == {"m.onnx": "done"}
+
+
+def test_a_report_never_takes_the_place_of_a_single_models_data_file(source, store):
+    with pytest.raises(UsageError, match="is a data file"):
+        jobs.migrate(source / "ext/m.onnx", store, report=source / "ext/m.bin")
+    assert (source / "ext/m.bin").read_bytes() == weights().tobytes()
+
+
+def test_walking_a_store_lists_it_once(source, store, monkeypatch):
+    jobs.migrate(source, store)
+    scans, scan = [], LocalStorage.scan
+    monkeypatch.setattr(LocalStorage, "scan", lambda *a: scans.append(a) or scan(*a))
+    assert [model.name for model in tensorferry.open_store(store).values()] == MODELS
+    assert len(scans) == 1

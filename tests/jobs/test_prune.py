@@ -1,6 +1,7 @@
 import os
 import shutil
 import time
+from datetime import UTC, datetime
 
 import pytest
 
@@ -71,3 +72,23 @@ def test_a_commit_that_cannot_be_understood_protects_its_data(source, store):
     with pytest.raises(RunError, match="not the name of a commit"):
         jobs.prune(store)
     assert numbers(store, "models") == [1]
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_commits_that_are_away_are_not_taken_for_none(source, store, linked):
+    jobs.migrate(source, store)
+    age(store, 8)
+    (store / "commits").rename(store.parent / "away")
+    if linked:
+        (store / "commits").symlink_to(store.parent / "unmounted")
+    with pytest.raises(RunError, match="broken link" if linked else "no commits"):
+        jobs.prune(store)
+    assert numbers(store, "models") == [1]
+
+
+def test_as_of_warns_where_history_has_a_gap(source, store, target):
+    add_revisions(source, store, linear_model(1), b"cut")
+    then = datetime.now(UTC)
+    add_revisions(source, store, b"cut again")
+    jobs.prune(store, keep=1)
+    assert "were pruned" in by_model(jobs.restore(store, target, as_of=then))["a.onnx"].warnings[0]

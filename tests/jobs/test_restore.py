@@ -92,3 +92,24 @@ def test_what_is_no_store_is_an_error(source, store, target):
         with pytest.raises(UsageError):
             jobs.restore(location, target)
     assert not target.exists()
+
+
+def test_a_failed_overwrite_leaves_no_old_model_beside_new_weights(
+    source, store, target, tiny_chunks
+):
+    jobs.migrate(source, store)
+    put_with_data(target / "ext", data="m.bin", seed=9)
+    before = tree(put(target / "ext/m.onnx", b"the old model").parent)
+    (group_of(store, "ext/m.onnx") / "@skeleton/c.0").unlink()
+    assert statuses(jobs.restore(store, target, overwrite=True))["ext/m.onnx"] == "failed"
+    assert tree(target / "ext") == before
+
+
+@pytest.mark.parametrize("leads_to", ["nowhere", "../source/README.md"])
+def test_overwrite_replaces_a_link_that_is_in_the_way(source, store, target, leads_to):
+    jobs.migrate(source, store)
+    target.mkdir()
+    (target / "a.onnx").symlink_to(leads_to)
+    assert "--overwrite" in by_model(jobs.restore(store, target))["a.onnx"].error
+    assert jobs.restore(store, target, overwrite=True).ok
+    assert tree(target) == tree(source)

@@ -1,5 +1,7 @@
+import io
 import os
 
+import numpy as np
 import pytest
 
 import tensorferry_jobs as jobs
@@ -84,7 +86,7 @@ def test_a_data_file_is_deletable_only_with_all_its_models(source, store, deleta
 def test_no_data_file_is_deletable_while_part_of_the_source_is_unseen(source, store, deletable):
     jobs.migrate(source, store)
     (source / "unseen").symlink_to(source.parent)
-    assert deletable() == {"a.onnx", "deep/er/b.onnx", "ext/m.onnx", "README.md"}
+    assert deletable() == {"a.onnx", "deep/er/b.onnx", "ext/m.onnx"}
 
 
 def test_a_run_that_cannot_start_leaves_no_older_list(source, store, deletable, tmp_path):
@@ -94,3 +96,60 @@ def test_a_run_that_cannot_start_leaves_no_older_list(source, store, deletable, 
     with pytest.raises(UsageError):
         deletable()
     assert (tmp_path / "safe").read_bytes() == b""
+
+
+@pytest.mark.parametrize("data", ["w.npy", "w.txt"])
+def test_a_partial_run_lists_nothing_that_another_model_needs(source, store, deletable, data):
+    content = io.BytesIO()
+    np.save(content, weights())
+    put(source / data, content.getvalue())
+    put(source / "free.npy", content.getvalue())
+    put(source / "user.onnx", model_of(external("w", weights(), data, offset=128)))
+    jobs.migrate(source, store)
+    assert deletable(exclude="*.onnx") == {"README.md", "free.npy"}
+    names = put(source.parent / "names", f"{data}\na.onnx".encode())
+    assert deletable(files_from=names) == {"a.onnx"}
+
+
+def test_links_never_make_the_list_point_at_another_file(source, store, deletable):
+    (source / "latest").symlink_to("deep")
+    jobs.migrate(source, store)
+    assert deletable(include="latest") == set()
+    put(source / "new/m.onnx", model_of(external("w", weights(), "m.bin")))
+    (source / "new/m.bin").symlink_to("../ext/m.bin")
+    assert deletable() == {"README.md", "a.onnx", "deep/er/b.onnx", "ext/m.onnx", "vocab.model"}
+
+
+def test_the_list_is_written_through_a_link_and_emptied_before_any_mistake(
+    source, store, deletable
+):
+    jobs.migrate(source, store)
+    (source.parent / "safe").symlink_to(real := put(source.parent / "real", b"old\0"))
+    assert len(deletable()) == real.read_bytes().count(b"\0") == 6
+    with pytest.raises(UsageError):
+        deletable(files_from=source.parent / "typo")
+    assert real.read_bytes() == b""
+    with pytest.raises(UsageError, match="two outputs"):
+        deletable(report=real)
+
+
+@pytest.mark.parametrize("prefix", ["", "team"])
+def test_a_data_file_that_outlives_its_model_is_compared(source, store, deletable, prefix):
+    jobs.migrate(source, store, prefix=prefix)
+    (source / "ext/m.onnx").unlink()
+    assert jobs.verify(store, source=source).counts == {"done": 5}
+    assert deletable() == set(tree(source))
+    alter(source / "ext/m.bin")
+    assert jobs.verify(store, source=source).counts == {"done": 4, "failed": 1}
+    assert "ext/m.bin" not in deletable()
+
+
+def test_a_prefixed_source_is_sliced_and_repaired_by_its_own_names(source, store, tmp_path):
+    jobs.export(source, store, to="npz")
+    jobs.migrate(source, store, prefix="team")
+    reports = [jobs.verify(store, source=source, slice=f"{k}/2") for k in (1, 2)]
+    assert sum(report.counts["done"] for report in reports) == 8
+    (group_of(store, "team/a.onnx") / "w/c.0.0").unlink()
+    jobs.verify(store, report=tmp_path / "audit")
+    repair = jobs.migrate(source, store, prefix="team", force=True, files_from=tmp_path / "audit")
+    assert statuses(repair) == {"a.onnx": "done"}

@@ -34,7 +34,7 @@ def execute(arguments: Sequence[str] | None = None) -> int:
         unfinished = isinstance(error, RunError | StorageError)
         _say(f"error: {error}")
         if isinstance(error, RunError):
-            _say("What was finished is kept. Run the same command again to go on.")
+            _say("What was finished is kept. Once that is put right, run the same command again.")
         if isinstance(error, UsageError):
             return WRONG_USAGE
         return UNFINISHED if unfinished else BAD_MODELS

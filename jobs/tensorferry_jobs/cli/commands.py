@@ -101,6 +101,7 @@ def verify(**arguments: Any) -> int:
 _derived = options.together(
     options.types,
     options.overwrite,
+    flag("--force", "Make each output again. This repairs a corrupt one in a store."),
     options.follow_links,
     options.fsync,
     options.storage("source"),
@@ -223,6 +224,8 @@ def run(**arguments: Any) -> int:
 @options.together(options.as_json, options.storage("store"))
 def ls(**arguments: Any) -> None:
     """List the models in STORE, or the revisions of one MODEL.
+
+    A MODEL that is a folder or a glob, such as '*bert*', lists the models that match.
 
     \b
     Example:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from collections import Counter
@@ -61,7 +62,7 @@ def _run_steps(
                     raise
                 if not arguments.get("dry_run"):  # the earlier steps did work, so not exit code 2
                     raise RunError(f"step {number} ({name}): {error}") from None
-                click.echo(printable(f"{name}: cannot be planned before the steps above: {error}"))
+                _say(printable(f"{name}: cannot be planned before the steps above: {error}"))
             except BaseException:
                 report.summarise(name, finished=False)
                 raise
@@ -96,7 +97,7 @@ class _Printer(Recorder):
             totals[kind] += 1
             if totals[kind] <= _LINES_SHOWN[kind]:
                 cause = text.removeprefix(f"{result.model}: ")
-                click.echo(printable(f"{label}: {result.model}: {cause}"))
+                _say(printable(f"{label}: {result.model}: {cause}"))
 
     def summarise(self, job: str, *, finished: bool) -> None:
         totals, self._totals = self._totals, Counter()
@@ -105,13 +106,21 @@ class _Printer(Recorder):
         if (self._quiet and not totals["faults"]) or not (finished or totals):
             return
         if hidden := sum(max(0, totals[kind] - shown) for kind, shown in _LINES_SHOWN.items()):
-            click.echo(f"... and {hidden:,} more, which --report lists")
+            _say(f"... and {hidden:,} more, which --report lists")
         counts = [f"{totals[status]:,} {status}" for status in STATUSES if totals[status]]
         if totals["pending"]:
             counts.append(f"{totals['pending']:,} to do ({size_text(totals['pending bytes'])})")
         written = f", {size_text(totals['written'])} written" if totals["written"] else ""
-        click.echo(
+        _say(
             f"{job}{'' if finished else ' (unfinished)'}: {', '.join(counts) or 'no models found'}"
             f" | {counted(totals['files'], 'file')}, {size_text(totals['bytes'])}{written}"
             f" | {seconds:.1f} s"
         )
+
+
+def _say(line: str) -> None:
+    """Whatever becomes of standard output, the run goes on, and its exit code stands."""
+    try:
+        click.echo(line)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

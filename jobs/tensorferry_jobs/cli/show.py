@@ -1,6 +1,5 @@
 """`show`: what a model holds."""
 
-import difflib
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -18,7 +17,7 @@ from tensorferry.store.manifest import described
 from tensorferry.store.revision import Revision
 from tensorferry.store.root import Store, is_store
 from tensorferry.store.strict_json import spelled_out
-from tensorferry_jobs.cli.ls import print_json_array
+from tensorferry_jobs.cli.ls import no_such_model, print_json_array
 from tensorferry_jobs.selection import TypeRules
 from tensorferry_jobs.terminal import counted, printable, size_text
 
@@ -60,9 +59,7 @@ def show_models(
 def _revisions(store: Store, name: str | None) -> Iterator[Revision]:
     current = store.current("" if name is None else f"{keys.model_key(name)}@")
     if name is not None and not current:
-        close = difflib.get_close_matches(name, list(store), 1)
-        hint = f"did you mean {close[0]!r}?" if close else "`tensorferry ls` lists them"
-        raise UsageError(f"{store.storage.url} has no model {name!r}; {hint}")
+        raise no_such_model(store, name)
     return (store.revision(current[key]) for key in sorted(current))
 
 

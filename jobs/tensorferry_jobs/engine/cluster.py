@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 WORKER_WAIT_SECONDS = 600
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
 
+_CONNECT_SECONDS = 30
 _CLOSE_SECONDS = 5
 _EMBEDDED_SETTINGS = {
     "distributed.worker.profile.enabled": False,
@@ -62,9 +63,14 @@ class Cluster:
         if self._client is None:
             from distributed import Client
 
+            patience = (
+                max(1, min(self.worker_wait, _CONNECT_SECONDS))
+                if self._scheduler
+                else _CONNECT_SECONDS
+            )
             try:
                 address = self._scheduler or self._start(long_run, waits)
-                self._client = Client(address, set_as_default=False)
+                self._client = Client(address, set_as_default=False, timeout=patience)
             except (OSError, RuntimeError, ValueError) as error:
                 where = self._scheduler or "the cluster"
                 raise RunError(redact(f"cannot connect to {where}: {error}")) from None

@@ -8,11 +8,8 @@ from tensorferry_jobs.engine.cluster import LOOPBACK
 
 
 def launch_job_queue(kind: str, jobs: int, options: dict[str, Any]) -> Any:
-    try:
-        import dask_jobqueue
-    except ImportError:
-        hint = "install it with: pip install 'tensorferry[jobqueue]'"
-        raise UsageError(f"a job queue needs dask-jobqueue; {hint}") from None
+    import dask_jobqueue
+
     classes = {name.lower(): each for name, each in vars(dask_jobqueue).items()}
     # Left alone, the dashboard would listen on every interface.
     scheduler = {"dashboard_address": LOOPBACK["dashboard_address"]}

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tensorferry.errors import UsageError
+from tensorferry.errors import UsageError, install_hint
 from tensorferry_jobs.engine.jobqueue import launch_job_queue
 from tensorferry_jobs.jobfile.document import plain
 from tensorferry_jobs.jobfile.tables import (
@@ -44,7 +44,7 @@ def _options_of(kind: str) -> set[str]:
     try:
         import dask_jobqueue
     except ImportError:
-        raise UsageError("it needs an extra: pip install 'tensorferry[jobqueue]'") from None
+        raise UsageError(f"it needs an extra; {install_hint('jobqueue')}") from None
     cluster = next(v for name, v in vars(dask_jobqueue).items() if name.lower() == f"{kind}cluster")
     return {
         name

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -39,6 +40,10 @@ class Locations:
     def _absolute(self, location: str) -> str:
         if "://" in location or not location:
             return location
+        # Joined to the folder, these would be sound names of local folders.
+        if variable := re.search(r"(?:^|/)\$([A-Z_]\w*)", location):
+            raise UsageError(f"a path has ${variable[1]}; did you mean ${{{variable[1]}}}?")
+        connect(location)
         return os.path.join(self._folder, os.path.expanduser(location))
 
     def check(self, steps: Sequence[Step], reports: Mapping[str, str]) -> None:

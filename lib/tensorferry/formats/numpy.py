@@ -21,7 +21,7 @@ from tensorferry.formats import tensor_export
 from tensorferry.formats.archive import Archive
 from tensorferry.formats.archive_writer import Zip
 from tensorferry.formats.base import SCRUB_MARK, Contents, Format, Output, Probe
-from tensorferry.formats.scrubbing import Tally
+from tensorferry.formats.scrubbing import Tally, outside_mindspore
 from tensorferry.formats.tensor_export import Warnings, some
 from tensorferry.model import Model
 from tensorferry.options import ExportOptions, ScrubOptions
@@ -60,7 +60,7 @@ class _Contents(Contents):
 def _scrubbed(tensor: Tensor, options: ScrubOptions) -> Blob:
     dtype = dtypes.numpy_dtype(tensor.element_type)
     size = None if dtype is None else math.prod(tensor.shape) * dtype.itemsize
-    header = _header_bytes(tensor, f" # {SCRUB_MARK}={tensor_export.fill_of(options)}")
+    header = _header_bytes(tensor, f" # {SCRUB_MARK}={outside_mindspore(options).fill}")
     return join([header, tensor_export.scrubbed_payload(tensor, size, options)])
 
 

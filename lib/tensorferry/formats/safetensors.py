@@ -13,7 +13,7 @@ from tensorferry.blob import Blob, join
 from tensorferry.errors import DamagedError, RefusedError
 from tensorferry.formats import tensor_export
 from tensorferry.formats.base import SCRUB_MARK, Contents, Format, Output, Probe
-from tensorferry.formats.scrubbing import Tally
+from tensorferry.formats.scrubbing import Tally, outside_mindspore
 from tensorferry.formats.tensor_export import Exported, Warnings
 from tensorferry.model import Model
 from tensorferry.options import ExportOptions, ScrubOptions
@@ -55,7 +55,7 @@ class _Contents(Contents):
         tally = Tally()
         for key in dict.fromkeys(self.unknown):
             tally.unknown(f"unknown field {key!r} of its header", options)
-        metadata = {SCRUB_MARK: tensor_export.fill_of(options)}
+        metadata = {SCRUB_MARK: outside_mindspore(options).fill}
         if self.metadata.get("format") in _FRAMEWORKS:
             metadata["format"] = self.metadata["format"]
         scrubbed = [_scrubbed(tensor, options) for tensor in self.tensors]

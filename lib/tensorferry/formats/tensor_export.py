@@ -8,6 +8,7 @@ from tensorferry import dtypes
 from tensorferry.blob import Blob, Memory
 from tensorferry.errors import RefusedError, SkippedError
 from tensorferry.formats import fill
+from tensorferry.formats.scrubbing import outside_mindspore
 from tensorferry.model import Model
 from tensorferry.options import ScrubOptions
 from tensorferry.tensor import Tensor
@@ -60,14 +61,9 @@ def quantizations(exported: Sequence[Exported]) -> dict[str, dict[str, Any]]:
     return {key: asdict(each.quantization) for key, each, _ in exported if each.quantization}
 
 
-def fill_of(options: ScrubOptions) -> str:
-    """The fill as a scrub's mark names it. Only MindSpore's own formats have its one-byte fill."""
-    return "empty" if options.fill == "mindspore" else options.fill
-
-
 def scrubbed_payload(tensor: Tensor, size: int | None, options: ScrubOptions) -> Blob:
     """What stands in for the values. `size` is needed only for an opaque type, which gets zeros."""
-    if fill_of(options) == "empty":
+    if outside_mindspore(options).fill == "empty":
         return Memory(b"")
     if tensor.element_type in dtypes.BITS:
         return fill.filler(tensor.element_type, tensor.shape, tensor.name, options)

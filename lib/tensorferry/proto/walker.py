@@ -68,7 +68,10 @@ class Holder:
         number = self.message.DESCRIPTOR.fields_by_name[field].number
         for content, tag_bytes in self.payloads.get(field, ()):
             lead = b"" if tag_bytes else wire.header(number, content.size)
-            self.message.MergeFromString(lead + content.whole())
+            try:
+                self.message.MergeFromString(lead + content.whole())
+            except DecodeError:
+                raise DamagedError(f"{self.place}: {field} is not a list of numbers") from None
 
 
 @dataclass(eq=False)

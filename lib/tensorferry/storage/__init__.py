@@ -16,6 +16,7 @@ Location = str | os.PathLike[str]
 Options = Mapping[str, Any] | None
 
 _URL = re.compile(r"([A-Za-z][\w+.:-]+)://")
+_ONE_SLASH = re.compile(r"(s3a?|gs|gcs|az|abfss?|https?|hf):(?!//)/?", re.IGNORECASE)
 
 
 def connect(
@@ -25,6 +26,8 @@ def connect(
     text = os.fspath(location)
     if not text:
         raise UsageError("a location is empty; give a path or a URL")
+    if typo := _ONE_SLASH.match(text):  # or a folder of that name would pass for the bucket
+        raise UsageError(f"a location starts with {typo[0]!r}; did you mean {typo[1]}://...?")
     match = _URL.match(text)
     protocol = match[1].lower() if match else "file"
     path = text[match.end() :] if match else text

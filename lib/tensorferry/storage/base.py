@@ -44,6 +44,14 @@ class Storage(ABC):
         """What tells this root from any other, as the source of a revision."""
         return self.url
 
+    def real(self, name: str) -> str:
+        """Where a name leads, once links are followed."""
+        return f"{self.url}/{name}"
+
+    def has_folder(self, name: str) -> bool:
+        """Whether a folder exists, if only an empty one. An object store has no such thing."""
+        return False
+
     def overlaps(self, other: Storage) -> bool:
         mine, theirs = (f"{each.url.rstrip('/')}/" for each in (self, other))
         return mine.startswith(theirs) or theirs.startswith(mine)
@@ -110,6 +118,9 @@ class Storage(ABC):
     @abstractmethod
     def remove(self, names: Sequence[str]) -> None:
         """Delete exactly these files. One that is gone already is no error."""
+
+    def remove_empty_folders(self, names: Sequence[str]) -> None:  # noqa: B027
+        """Remove the folders that held these files and nothing else, but no topmost one."""
 
     def make_root(self) -> None:  # noqa: B027
         """Create the root folder, on storage that has folders."""

@@ -7,6 +7,7 @@ fsspec's calls cannot pin a read to a version, stream a listing, or take every k
 from __future__ import annotations
 
 import copy
+import re
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
@@ -48,7 +49,8 @@ class BucketStorage(RemoteStorage):
 
     def __init__(self, path: str, options: Mapping[str, Any]) -> None:
         self._bucket, _, root = path.partition("/")
-        if not self._bucket or ":" in self._bucket or "@" in self._bucket:
+        signed = re.search(r"[?&](x-amz-|x-goog-)?signature=", path, re.IGNORECASE)
+        if not self._bucket or ":" in self._bucket or "@" in self._bucket or signed:
             raise UsageError(  # without the URL, which may hold a secret
                 f"a URL must start {self.scheme}://BUCKET; "
                 "credentials and endpoints belong in the environment or in options"

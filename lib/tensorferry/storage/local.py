@@ -46,6 +46,12 @@ class LocalStorage(Storage):
     def _holds(self, path: str) -> bool:
         return f"{os.path.realpath(path)}/".startswith(f"{self.url.rstrip('/')}/")
 
+    def real(self, name: str) -> str:
+        return os.path.realpath(os.path.join(self.url, name))
+
+    def has_folder(self, name: str) -> bool:
+        return os.path.isdir(self._path(name))
+
     def kind(self) -> str | None:
         try:
             with _translated(self.url):
@@ -77,6 +83,10 @@ class LocalStorage(Storage):
                     )
                 elif not isinstance(error, MissingError):
                     raise
+                elif os.path.islink(first := f"{self.url}/{folder.partition('/')[0]}") and (
+                    not os.path.exists(first)
+                ):
+                    raise StorageError(f"{first} is a broken link; is its disk mounted?") from None
                 continue
             folders = []
             for name in names:
@@ -188,10 +198,11 @@ class LocalStorage(Storage):
                 raise OutsideError(f"{name}: a link on its way leaves {self.url}")
             with suppress(MissingError), _translated(path):
                 os.unlink(path)
-        folders = _folders_above(names)
         with suppress(MissingError):  # so that a record is gone for good before its data goes
             self._sync({name.rpartition("/")[0] for name in names[:1]})
-        for folder in sorted(folders - {""}, reverse=True):
+
+    def remove_empty_folders(self, names: Sequence[str]) -> None:
+        for folder in sorted((each for each in _folders_above(names) if "/" in each), reverse=True):
             with suppress(OSError):
                 os.rmdir(self._path(folder))
 

@@ -6,8 +6,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 # A name with no password may be a token on the web. Elsewhere it is a user, or Azure's container.
-_USER_INFO = re.compile(r"(?<=://)[^/\s]*:[^/\s]*@|(?:(?<=https://)|(?<=http://))[^/\s]*@")
-_QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*")
+_USER_INFO = re.compile(
+    r"(?<=://)[^/\s:]*:(?!\d+/)[^\s@]*@(?:[^/\s]*@)?"  # a password may hold a slash
+    r"|(?:(?<=https://)|(?<=http://))[^/\s]*@"
+)
+# Off the web, a question mark is part of a name unless a secret follows it.
+_QUERY = re.compile(
+    r"(https?://[^\s?]*|\w://[^\s?]*(?=\S*(?:signature|sig|token|key|password)=))\?[^\s'\"]*",
+    re.IGNORECASE,
+)
 _SECRET_OPTION = re.compile(
     r"key|secret|token|passw|credential|connection_string|auth|cookie", re.IGNORECASE
 )

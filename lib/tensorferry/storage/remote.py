@@ -24,6 +24,7 @@ from tensorferry.errors import (
     StorageError,
     TensorferryError,
     UsageError,
+    install_hint,
 )
 from tensorferry.files import File, FileInfo
 from tensorferry.limits import KIB, MIB
@@ -102,9 +103,7 @@ class RemoteStorage(Storage):
         try:
             return self._connect()
         except ImportError as error:
-            hint = (
-                f"its client is missing; install it with: pip install 'tensorferry[{self.extra}]'"
-            )
+            hint = f"its client is missing; {install_hint(self.extra)}"
             raise Fault(UsageError, hint if self.extra else error) from None
         except (TypeError, ValueError, LookupError, FileNotFoundError) as error:
             raise Fault(UsageError, f"its URL or options are wrong: {error}") from None

@@ -33,7 +33,9 @@ class Temporary:
                 except FileNotFoundError:
                     _make_folder(self._folder)
         except (FileExistsError, NotADirectoryError):
-            raise StorageError(f"{self._folder}: a file is in the folder's place") from None
+            raise StorageError(
+                f"{self._folder}: a file is where this folder must be; leave one out with --exclude"
+            ) from None
         self.descriptor = self._open()
         return self
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -127,35 +127,39 @@ class Revision:
         facts = manifest.details, manifest.damage, manifest.absent
         return Model(self.name, manifest.format, self.files, tensors, *facts)
 
+    @cached_property
+    def _digests(self) -> dict[str, str | None]:
+        return dict(zip(self.files, self.manifest.digests, strict=True))
+
+    @cached_property
+    def _arrays_of(self) -> dict[str, list[Array]]:
+        arrays: dict[str, list[Array]] = {name: [] for name in self.files}
+        for array in self.manifest.arrays:
+            for position in {file for file, _, _ in array.ranges}:
+                arrays[self.manifest.files[position].name].append(array)
+        return arrays
+
     def has_same(self, name: str, other: Revision) -> bool:
         """Whether another revision has the same copy of a file."""
-        mine, theirs = (
-            each.manifest.digests[list(each.files).index(name)] for each in (self, other)
-        )
+        mine, theirs = self._digests[name], other._digests[name]
         return mine == theirs if mine and theirs else self.holds(name, other.open(name))
 
     def holds(self, name: str, other: Blob) -> bool:
-        """Whether `other` has the bytes of one of the files, by digests where they tell."""
-        position = list(self.files).index(name)
-        if other.size != self.manifest.files[position].size:
+        """Whether `other` has the bytes of one of the files, going by digests."""
+        if other.size != self.files[name].size:
             return False
-        if whole := self.manifest.digests[position]:
+        if whole := self._digests[name]:
             hasher = blake3()
             for piece in other.stream():
                 hasher.update(piece)
             return hasher.hexdigest() == whole
-        files: list[Blob] = list(self.files.values())
-        files[position] = other
-        return all(
-            _matches(array, array_from(array, files))
-            for array in self.manifest.arrays
-            if any(file == position for file, _, _ in array.ranges)
-        )
+        arrays = self._arrays_of[name]
+        return all(_matches(array, self.array_with(array, {name: other})) for array in arrays)
 
-
-def array_from(array: Array, files: Sequence[Blob]) -> Blob:
-    """What a carved array would hold if these were the model's files."""
-    return join(files[position].slice(*span) for position, *span in array.ranges)
+    def array_with(self, array: Array, others: Mapping[str, Blob]) -> Blob:
+        """What a carved array would hold if these were in the place of some of the files."""
+        names = ((self.manifest.files[position].name, span) for position, *span in array.ranges)
+        return join(others.get(name, self.files[name]).slice(*span) for name, span in names)
 
 
 def _matches(array: Array, content: Blob) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from itertools import islice
 from typing import Any
 
@@ -44,7 +44,7 @@ class Store(Mapping[str, Model]):
     def open(cls, storage: Storage) -> Store:
         if not is_store(storage):
             cause = "it is not a tensorferry store" if storage.kind() else "there is nothing there"
-            raise UsageError(f"{storage.url}: {cause}")
+            raise UsageError(f"{storage.url}: {cause}; name a store that `migrate` has made")
         return cls(storage)
 
     @classmethod
@@ -54,7 +54,9 @@ class Store(Mapping[str, Model]):
             found = ["the root"] if storage.kind() == "file" else _others(storage)
             # Asked again, since an overlapping run may have made it just now.
             if found and not is_store(storage):
-                raise UsageError(f"{storage.url} is neither empty nor a tensorferry store")
+                raise UsageError(
+                    f"{storage.url} is neither empty nor a tensorferry store; name a new folder"
+                )
             if not dry_run:
                 root = group_json({"tensorferry": {"store_format": FORMAT_VERSION}})
                 storage.commit(METADATA, root)
@@ -80,6 +82,12 @@ class Store(Mapping[str, Model]):
 
     def __len__(self) -> int:
         return len(self.current())
+
+    def items(self) -> ItemsView[str, Model]:
+        return _Snapshot(self).items()
+
+    def values(self) -> ValuesView[Model]:
+        return _Snapshot(self).values()
 
     def revision(self, commit: Commit) -> Revision:
         return Revision(self.storage, commit)
@@ -124,6 +132,23 @@ class Store(Mapping[str, Model]):
             except MissingError:
                 missing[f"{below}/{METADATA}"] = group_json()
         return missing
+
+
+class _Snapshot(Mapping[str, Model]):
+    """The models of one listing, for a walk over all of them."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._commits = {store.name_of(commit): commit for commit in store.current().values()}
+
+    def __getitem__(self, name: str) -> Model:
+        return self._store.revision(self._commits[name]).model()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._commits))
+
+    def __len__(self) -> int:
+        return len(self._commits)
 
 
 class Current(Mapping[str, Commit]):

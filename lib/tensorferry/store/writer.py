@@ -52,9 +52,10 @@ class Origin:
                 f"and `{self.job}` never replaces it; use another store"
             )
         if current and current.source != self.source_fingerprint and not adopt:
+            advice = "--adopt if this one takes over, or keep them apart with --prefix"
             raise RefusedError(
                 "the store holds a model of this name from another source; "
-                "pass --adopt if this one takes over, or keep them apart with --prefix"
+                f"pass {advice if self.job == 'migrate' else '--overwrite to supersede it'}"
             )
 
 
@@ -79,6 +80,7 @@ class Draft:
     commit_as: Commit
     manifest: Manifest
     began: datetime
+    travels: bool  # to a task of its own, which may run twice
     stored_bytes: int = 0
 
     def commit(self, written: Iterable[Written]) -> Commit:
@@ -94,7 +96,8 @@ class Draft:
             raise StorageError(f"it took over {COMMIT_WITHIN.days} days to store; run again")
         self.manifest.time = now.isoformat()
         record = self.manifest.encode()
-        self.store.storage.commit(self.commit_as.name, record)
+        if not (self.travels and self.store.storage.has(self.commit_as.name)):
+            self.store.storage.commit(self.commit_as.name, record)
         self.stored_bytes += len(record)
         return self.commit_as
 
@@ -106,11 +109,11 @@ def begin(
     state: str,
     current: Commit | None,
     *,
-    inline: bool = True,
+    travels: bool = False,
 ) -> tuple[Draft, list[Piece]]:
     """Write a new revision's Zarr metadata, and return the chunks that it still needs.
 
-    Without `inline` the draft holds none of the model's bytes, so it can pass through the driver.
+    A draft that `travels` holds none of the model's bytes, so it can pass through the driver.
     """
     layout = Layout(model, origin.options.get("inline_below", 0))
     lead = origin.lead
@@ -137,12 +140,12 @@ def begin(
         details=model.details,
         damage=model.damage,
     )
-    draft = Draft(store, commit, manifest, datetime.now(UTC))
+    draft = Draft(store, commit, manifest, datetime.now(UTC), travels)
     metadata: dict[str, bytes] = {}
     pieces = []
     for each in layout.planned:
         array = each.array
-        if inline and array.key in (SKELETON, DECODED) and array.size <= _INLINE_BYTES:
+        if not travels and array.key in (SKELETON, DECODED) and array.size <= _INLINE_BYTES:
             array.inline = each.content.whole()
             continue
         text = metadata[f"{commit.group}/{array.key}/{METADATA}"] = array.zarr_json(each.attributes)

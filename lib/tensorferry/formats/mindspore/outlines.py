@@ -4,9 +4,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from google.protobuf.message import DecodeError
-
-from tensorferry.errors import DamagedError
 from tensorferry.proto.walker import Holder, Outline
 
 
@@ -25,12 +22,8 @@ def copy_of(message: Any) -> Any:
 
 
 def load(holder: Holder, fields: Iterable[str]) -> None:
-    """The walker only measured these fields, so this is the first time that they are parsed."""
     for field in fields:
-        try:
-            holder.load(field)
-        except DecodeError:
-            raise DamagedError(f"{holder.place}: {field} is not a list of numbers") from None
+        holder.load(field)
 
 
 def loaded(outline: Outline[Any]) -> Any:

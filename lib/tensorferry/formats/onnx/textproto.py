@@ -48,9 +48,13 @@ def to_binary(blob: Blob) -> Blob:
     try:
         model = text_format.Parse(_outline(blob, splicer).decode("utf-8-sig"), _model_class()())
     except (text_format.ParseError, ValueError) as error:
-        # The library's message quotes the line, which may be megabytes of weights.
-        cause = re.sub(r"'.{80,}'", "'...'", str(error), flags=re.S)[:200]
-        raise DamagedError(f"invalid protobuf text: {cause}") from None
+        # The library's message quotes the line and its token. A report must not hold a weight.
+        words = re.sub(r"^\d+:\d+ : ('.*': )?", "", str(error), flags=re.S)
+        cause = re.split(r""":|\d| [-.']""", words)[0].strip()[:100]
+        place = re.match(r"\d+:\d+", str(error))
+        raise DamagedError(
+            f"invalid protobuf text{f' at {place[0]}' if place else ''}: {cause}"
+        ) from None
     except RecursionError:
         raise DamagedError(f"nested messages pass the limit of {limits.MAX_NESTING}") from None
     return splicer.serialize(model)
