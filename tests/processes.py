@@ -34,9 +34,9 @@ def wait_until(condition, process):
 
 
 def workers_of(process):
-    """The worker processes that a process of ours has spawned."""
+    """The worker processes that a process of ours has started."""
     found = []
     for child in psutil.Process(process.pid).children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):
-            found += [child] if "--multiprocessing-fork" in child.cmdline() else []
+            found += [child] if child.ppid() != process.pid else []  # children of the fork server
     return found

@@ -11,9 +11,8 @@ from tensorferry.files import File
 from tensorferry.limits import KIB, MIB
 from tensorferry.store.revision import Revision, Stored
 from tensorferry.threads import batched, overlap
-from tensorferry_jobs.engine.tasks import Part
+from tensorferry_jobs.engine.tasks import Part, part_bytes
 
-_PART_BYTES = 64 * MIB
 _OVERLAPPED_BYTES = 32 * MIB
 _OBJECT_BYTES = 16 * KIB  # what one more object costs, counted as bytes
 
@@ -40,7 +39,7 @@ def check_parts(revision: Revision, originals: Mapping[str, File]) -> list[Part]
     remote = revision.storage.remote or any(each.content.remote for each in originals.values())
     return [
         Part(partial(_check_all, batch, remote), sum(map(_cost, batch)))
-        for batch in batched(checks, _cost, _PART_BYTES)
+        for batch in batched(checks, _cost, part_bytes(revision.commit.size))
     ]
 
 

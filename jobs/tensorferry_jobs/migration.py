@@ -28,7 +28,7 @@ from tensorferry.store.commits import Commit, fingerprint
 from tensorferry.store.root import Store
 from tensorferry.store.writer import Draft, Origin, Written
 from tensorferry.threads import batched, overlap
-from tensorferry_jobs.engine.tasks import Part, Task, now_or_split
+from tensorferry_jobs.engine.tasks import Part, Task, now_or_split, part_bytes
 from tensorferry_jobs.listing import (
     SourceVisit,
     Unclaimed,
@@ -45,7 +45,6 @@ from tensorferry_jobs.selection import TypeRules
 
 _SMALL_BYTES = MIB  # one read of the whole costs no more than a look at its head
 _MODEST_BYTES = 64 * MIB  # one task fetches such a model once; a bigger one is split
-_PART_BYTES = 48 * MIB
 
 
 def migrate(
@@ -240,7 +239,7 @@ class _Migration:
         carved = [] if whole else [piece for piece in pieces if piece.carved]
         parts = [
             Part(partial(write, batch), sum(piece.chunk.length for piece in batch))
-            for batch in batched(carved, lambda piece: piece.chunk.length, _PART_BYTES)
+            for batch in batched(carved, lambda piece: piece.chunk.length, part_bytes(model.size))
         ]
         return now_or_split(result, parts, partial(_commit, draft, here))
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
 import tempfile
+import threading
 import weakref
 from collections import Counter
 from collections.abc import Iterator
@@ -150,11 +150,12 @@ class Recorder(Report):
 
 
 class _Spooled(Blob):
-    def __init__(self, spool: tempfile.SpooledTemporaryFile[bytes], size: int) -> None:
-        spool.rollover()
-        spool.flush()
-        self._descriptor = spool.fileno()
+    def __init__(self, spool: IO[bytes], size: int) -> None:
+        self._spool = spool
+        self._lock = threading.Lock()  # a stream reads ahead in threads
         self.size = size
 
     def read(self, offset: int, length: int) -> bytes:
-        return os.pread(self._descriptor, length, offset)
+        with self._lock:
+            self._spool.seek(offset)
+            return self._spool.read(length)

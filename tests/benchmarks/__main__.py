@@ -1,6 +1,7 @@
 """Run the benchmark and print its table: python -m tests.benchmarks WORK [CASE...]"""
 
 import argparse
+import compileall
 import json
 import shutil
 from pathlib import Path
@@ -18,6 +19,8 @@ def main():
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(unknown)}")
     work = arguments.work.resolve()
+    for package in ("lib", "jobs"):  # as an install would
+        compileall.compile_dir(package, quiet=1)
     # Kept, so that a run of some cases still draws the whole chart.
     saved = work / "races.json"
     bench = Bench(work, arguments.runs, json.loads(saved.read_text()) if saved.exists() else {})

@@ -103,10 +103,12 @@ def large(bench):
     figures = bench.race(
         restore=command("restore", bench.store, bench.out, "--no-fsync", output=bench.out),
         verify=command("verify", bench.store),
+        copy=Contender(["cp", "-r", "--reflink=never", source, bench.out], bench.out),
         limit=probe("decoding_limit", bench.store),
     )
     for job in ("restore", "verify"):
         yield f"{job} {size}", cost(figures[job]), against(figures, "limit", job)
+    yield f"for scale, `cp` of the {size}", "", f"{figures['copy'].seconds:.1f} s"
 
 
 def derived(bench):

@@ -1,7 +1,8 @@
 import pytest
 
 from tensorferry import grid
-from tensorferry_jobs import checking, migration
+from tensorferry_jobs import migration
+from tensorferry_jobs.engine import tasks
 from tests.archives import mixed_archive
 
 
@@ -26,5 +27,4 @@ def tiny_chunks(monkeypatch):
     monkeypatch.setattr(grid, "MAX_CHUNK_BYTES", 1000)
     monkeypatch.setattr(migration, "_SMALL_BYTES", 0)
     monkeypatch.setattr(migration, "_MODEST_BYTES", 0)
-    monkeypatch.setattr(migration, "_PART_BYTES", 2000)
-    monkeypatch.setattr(checking, "_PART_BYTES", 40_000)
+    monkeypatch.setattr(tasks, "_SMALLEST_PART", 2000)

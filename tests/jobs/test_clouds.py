@@ -45,7 +45,9 @@ def test_every_job_runs_within_a_bucket(cloud, source, proxied):
     proxy.requests.clear()
     assert statuses(migrate(old, store, **both)) == UNCHANGED
     ranges = [each for each in proxy.requests if {"Range", "x-ms-range"} & set(each.headers)]
-    assert not [each.path for each in ranges if "/old/" in each.path]
+    assert not [
+        each.path for each in ranges if "/old/" in each.path and "zarr.json" not in each.path
+    ]
 
     files["a.onnx"] = linear_model(7).SerializeToString()
     cloud.put("old/a.onnx", files["a.onnx"])

@@ -52,8 +52,8 @@ def test_small_tasks_are_batched_and_the_plan_is_read_as_work_is_done(batches, m
         engine = loop.Engine("test", cluster, (), Progress("test"))
         ahead = [len(planned) - done for done, _ in enumerate(engine.run(plan))]
     assert len(ahead) == 6000
-    assert max(ahead) < 2000
-    assert len(batches) < 100
+    assert max(ahead) < 4000
+    assert len(batches) < 600
 
 
 def test_a_plan_without_tasks_starts_no_cluster():

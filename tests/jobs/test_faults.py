@@ -2,6 +2,7 @@
 
 import errno
 import os
+import resource
 import signal
 
 import psutil
@@ -97,6 +98,15 @@ def test_a_full_disk_stops_the_run(source, store, target, monkeypatch, capsys, j
     assert not list(store.parent.rglob(".tensorferry-tmp-*"))
     assert not target.exists() or tree(target).items() <= tree(source).items()
     assert execute(command) == 0
+    assert_finishes(source, store)
+
+
+def test_a_full_temporary_folder_is_no_traceback(source, store):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    code, _, err = finish(start("migrate", source, store, preexec_fn=cap))
+    assert (code in (1, 3), "Traceback" in err) == (True, False), err
     assert_finishes(source, store)
 
 

@@ -30,6 +30,9 @@ def execute(arguments: Sequence[str] | None = None) -> int:
     except click.ClickException as error:
         error.show()
         return WRONG_USAGE
+    except OSError as error:  # of the machine itself, as when its temporary folder is full
+        _say(f"error: {error}")
+        return UNFINISHED
     except TensorferryError as error:
         unfinished = isinstance(error, RunError | StorageError)
         _say(f"error: {error}")

@@ -50,7 +50,8 @@ def _run_steps(
     chosen: dict[str, Any] = {"processes": "auto"}
     chosen |= {key: settings[key] for key in _CLUSTER_OPTIONS if settings.get(key) is not None}
     dashboard = sys.stderr.isatty() and not quiet
-    cluster = Cluster(**chosen, launch=launch, dashboard=dashboard)
+    preload = [getattr(tensorferry_jobs, name).__module__ for name, _ in steps]
+    cluster = Cluster(**chosen, launch=launch, dashboard=dashboard, preload=preload)
     report = _Printer(settings.get("report"), settings.get("html"), quiet)
     with closing(cluster), closing(report):
         for number, (name, arguments) in enumerate(steps, start=1):

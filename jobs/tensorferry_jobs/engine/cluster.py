@@ -6,12 +6,12 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from multiprocessing import forkserver
 from typing import TYPE_CHECKING, Any, Literal
 
 import tensorferry
 from tensorferry.errors import RunError, TensorferryError, UsageError
 from tensorferry.storage import Storage, redact
-from tensorferry_jobs.engine.tuning import tune_process
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -19,9 +19,8 @@ if TYPE_CHECKING:
 WORKER_WAIT_SECONDS = 600
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
 
-_CONNECT_SECONDS = 30
 _CLOSE_SECONDS = 5
-_EMBEDDED_SETTINGS = {
+_EMBEDDED_SETTINGS: dict[str, Any] = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.disk": False,
     "distributed.admin.system-monitor.gil.enabled": False,
@@ -40,8 +39,13 @@ class Cluster:
         launch: Callable[[], Any] | None = None,
         worker_wait: float = WORKER_WAIT_SECONDS,
         dashboard: bool = False,
+        preload: Sequence[str] = (),
     ) -> None:
-        """With none of `scheduler`, `client` and `launch` (which makes a cluster), run embedded."""
+        """With none of `scheduler`, `client` and `launch` (which makes a cluster), run embedded.
+
+        With `preload`, worker processes are forked from one server that has imported those modules.
+        That changes the state of this process, so it is for the command line only.
+        """
         outside = [each for each in (scheduler, client, launch) if each is not None]
         if len(outside) > 1:
             raise UsageError("name one cluster: a scheduler, a client or a job queue")
@@ -51,7 +55,7 @@ class Cluster:
         self.worker_wait = worker_wait
         self._workers, self._processes, self._dashboard = workers, processes, dashboard
         self._scheduler, self._client, self._launch = scheduler, client, launch
-        self._has_processes = False
+        self._preload = preload
         self._owned = ExitStack()
 
     def close(self) -> None:
@@ -61,25 +65,24 @@ class Cluster:
     def connect(self, *, long_run: bool, waits: bool) -> Client:
         """`waits` says that tasks wait for storage, so that more threads than cores pay off."""
         if self._client is None:
+            if self._processes == "auto":
+                self._processes = long_run and self._workers != 1
+            if self.embedded and self._processes and self._preload:
+                # First, so that its imports and ours run side by side.
+                forkserver.set_forkserver_preload([f"{__package__}.preload", *self._preload])
+                forkserver.ensure_running()
             from distributed import Client
 
-            patience = (
-                max(1, min(self.worker_wait, _CONNECT_SECONDS))
-                if self._scheduler
-                else _CONNECT_SECONDS
-            )
             try:
-                address = self._scheduler or self._start(long_run, waits)
-                self._client = Client(address, set_as_default=False, timeout=patience)
+                address = self._scheduler or self._start(waits)
+                self._client = Client(address, set_as_default=False)
             except (OSError, RuntimeError, ValueError) as error:
                 where = self._scheduler or "the cluster"
                 raise RunError(redact(f"cannot connect to {where}: {error}")) from None
             self._owned.callback(self._client.close, _CLOSE_SECONDS)
-            if self._has_processes:
-                self._client.run(tune_process, on_error="ignore")
         return self._client
 
-    def _start(self, long_run: bool, waits: bool) -> Any:
+    def _start(self, waits: bool) -> Any:
         if self._launch:
             cluster = self._launch()
             self._owned.callback(cluster.close)
@@ -90,10 +93,12 @@ class Cluster:
         from distributed import LocalCluster
 
         workers = self._workers or CPU_COUNT
-        processes = long_run and workers > 1 if self._processes == "auto" else self._processes
-        self._has_processes = processes
+        processes = bool(self._processes)
         threads = 2 if waits else 1
-        self._owned.enter_context(dask.config.set(_EMBEDDED_SETTINGS))
+        method = (
+            {"distributed.worker.multiprocessing-method": "forkserver"} if self._preload else {}
+        )
+        self._owned.enter_context(dask.config.set(_EMBEDDED_SETTINGS | method))
         try:
             cluster = LocalCluster(
                 n_workers=workers if processes else 1,

@@ -15,7 +15,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from tensorferry.errors import RunError, StorageError
-from tensorferry.limits import GIB, MIB
+from tensorferry.limits import MIB
 from tensorferry.storage import Storage, redact
 from tensorferry_jobs.engine.cluster import Cluster
 from tensorferry_jobs.engine.tasks import Batch, Failure, Finished, Part, Sealed, Split, Task
@@ -27,13 +27,13 @@ if TYPE_CHECKING:
 
 _LOOKAHEAD = 50_000  # tasks planned and not yet submitted
 _PLAN_STEP = 256
-_BATCHES_PER_THREAD = 2
+_BATCHES_PER_THREAD = 4  # from three on, Dask queues them itself and keeps the workers even
 # A Dask task costs some 8 ms, so a batch should be up to about a second of work.
 _BATCH_BYTES = 32 * MIB
 _BATCH_TASKS = 256
-# From here on, worker processes repay their start-up.
-_LONG_RUN_TASKS = 4000
-_LONG_RUN_BYTES = 32 * GIB
+# From here on, worker processes repay their half second of start-up.
+_LONG_RUN_TASKS = 500
+_LONG_RUN_BYTES = 512 * MIB
 _FIRST_LOOK_SECONDS = 2.0
 _RECOUNT_SECONDS = 2.0
 _FAILURES_BEFORE_DOUBT = 32

@@ -17,11 +17,14 @@ from tensorferry.errors import (
     TensorferryError,
     UsageError,
 )
+from tensorferry.limits import MIB
 from tensorferry.storage import redact
 from tensorferry.threads import overlap
 from tensorferry_jobs.report import Result
 
 logger = logging.getLogger("tensorferry")
+
+_SMALLEST_PART, _LARGEST_PART, _PARTS_WANTED = 48 * MIB, 256 * MIB, 8
 
 
 @dataclass(eq=False)
@@ -72,6 +75,11 @@ class Failure:
     """What a task gives in place of its outcome, if it raised."""
 
     results: Sequence[Result]
+
+
+def part_bytes(total: int) -> int:
+    """Small enough that a modest model keeps every worker busy, and up to a second of work."""
+    return min(max(total // _PARTS_WANTED, _SMALLEST_PART), _LARGEST_PART)
 
 
 def now_or_split(

@@ -60,6 +60,7 @@ class S3Storage(BucketStorage):
 
         given = self._options.get("config_kwargs", {})
         config = {
+            "parameter_validation": False,  # ours are fixed
             "max_pool_connections": _CONNECTIONS,
             "retries": {"total_max_attempts": 1},
         } | given

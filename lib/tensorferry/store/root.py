@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import threading
 from collections import defaultdict
 from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from itertools import islice
@@ -39,6 +40,7 @@ class Store(Mapping[str, Model]):
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         self._groups: set[str] = set()  # known to exist
+        self._lock = threading.Lock()
 
     @classmethod
     def open(cls, storage: Storage) -> Store:
@@ -122,16 +124,18 @@ class Store(Mapping[str, Model]):
             commits = filter(None, map(Commit.parse, names.pop(key)))
             yield sorted(commits, key=lambda commit: commit.order, reverse=True)
 
-    def missing_groups(self, below: str) -> dict[str, bytes]:
-        """The metadata of those folders above a revision that are not Zarr groups yet."""
-        missing = {}
-        while (below := below.rpartition("/")[0]) and below not in self._groups:
-            try:
-                self.storage.stat(f"{below}/{METADATA}")
-                self._groups.add(below)
-            except MissingError:
-                missing[f"{below}/{METADATA}"] = group_json()
-        return missing
+    def make_groups(self, below: str) -> None:
+        """Make each folder above a revision a Zarr group, unless it is one."""
+        with self._lock:  # or every thread of a batch would ask about the same folders
+            missing = []
+            while (below := below.rpartition("/")[0]) and below not in self._groups:
+                missing.append(below)
+            # Asked first, since a cloud limits how often one object may be written.
+            names = [f"{folder}/{METADATA}" for folder in missing]
+            absent = {name: group_json() for name in names if not self.storage.has(name)}
+            self.storage.put(absent)
+            self.storage.flush(absent)
+            self._groups.update(missing)
 
 
 class _Snapshot(Mapping[str, Model]):

@@ -155,7 +155,7 @@ def begin(
             pieces.append(Piece(chunk, content, bool(array.ranges)))
     if metadata:
         metadata[f"{commit.group}/{METADATA}"] = group_json()
-        metadata |= store.missing_groups(commit.group)
+        store.make_groups(commit.group)
         store.storage.put(metadata)
         store.storage.flush(metadata)
         draft.stored_bytes = sum(map(len, metadata.values()))
