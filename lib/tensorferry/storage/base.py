@@ -20,6 +20,7 @@ class Unlisted:
     reason: str
     holds_bytes: bool = True  # false for a pipe, say: nothing is lost by leaving it
     folder: bool = False  # so it may hide any name below it
+    vanished: bool = False  # its name was seen, and it was gone a moment later
 
 
 def check_name(name: str) -> str:

@@ -74,15 +74,15 @@ class LocalStorage(Storage):
         while pending:
             lead, path, start, above = pending.pop()
             try:
-                with _translated(path), os.scandir(path) as found:
+                with os.scandir(path) as found:
                     names = sorted(entry.name for entry in found if entry.name.startswith(start))
-            except StorageError as error:
+            except OSError as error:
                 if path != top:
-                    yield Unlisted(
-                        lead.rstrip("/"), f"the folder cannot be listed: {error}", folder=True
-                    )
-                elif not isinstance(error, MissingError):
-                    raise
+                    cause = f"the folder cannot be listed: {_translate(path, error)}"
+                    vanished = error.errno == errno.ENOENT
+                    yield Unlisted(lead[:-1], cause, folder=True, vanished=vanished)
+                elif error.errno not in _ABSENT:
+                    raise _translate(path, error) from None
                 elif os.path.islink(first := f"{self.url}/{folder.partition('/')[0]}") and (
                     not os.path.exists(first)
                 ):
@@ -110,7 +110,7 @@ class LocalStorage(Storage):
                     return Unlisted(name, _leaves(path), folder=os.path.isdir(real))
                 status = os.stat(path)
         except OSError as error:
-            return Unlisted(name, str(error.strerror))
+            return Unlisted(name, str(error.strerror), vanished=error.errno == errno.ENOENT)
         if stat.S_ISREG(status.st_mode):
             return _info(name, status)
         if not stat.S_ISDIR(status.st_mode):

@@ -99,13 +99,21 @@ class Store(Mapping[str, Model]):
 
     def listing(self, prefix: str) -> Iterator[FileInfo]:
         """The objects below a prefix: all of them, or an error."""
+        return (entry for entry in self._scan(prefix) if isinstance(entry, FileInfo))
+
+    def _scan(self, prefix: str) -> Iterator[FileInfo | Unlisted]:
+        """Names vanish in the ordinary way: other runs rename temporary files, and prune."""
+        top = prefix.partition("/")[0]  # which no run removes
         for entry in self.storage.scan(prefix):
-            if isinstance(entry, Unlisted):
+            if isinstance(entry, Unlisted) and not (
+                entry.vanished and self.storage.has_folder(top)
+            ):
                 raise RunError(f"{self.storage.url}/{entry.name}: {entry.reason}")
             yield entry
 
     def commits(self, key_prefix: str = "") -> Iterator[Commit]:
-        for entry in self.listing(COMMITS + key_prefix):
+        # One that has just been pruned counts, or a model whose successor we missed would be lost.
+        for entry in self._scan(COMMITS + key_prefix):
             if commit := Commit.parse(entry.name):
                 yield commit
             elif "@" in entry.name and entry.name.endswith(".json"):
