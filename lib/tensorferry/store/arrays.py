@@ -12,13 +12,14 @@ from numcodecs import blosc
 
 from tensorferry import dtypes, grid
 from tensorferry.errors import CorruptError
-from tensorferry.limits import MIB
+from tensorferry.limits import KIB, MIB
 from tensorferry.store import strict_json
 
 METADATA = "zarr.json"
 
 # With blosc's default block size, the byte shuffle gains next to nothing on weights.
 _BLOCK_BYTES = MIB
+_ZSTD_BLOCK_BYTES = 128 * KIB
 _LEVEL = 1
 _BLOSC_HEADER = struct.Struct("<4xI4xI")  # the sizes before and after compression
 
@@ -38,7 +39,10 @@ class Array:
 
     @classmethod
     def planned(cls, key: str, data_type: str, shape: grid.Shape, ranges: list[FileRange]) -> Array:
-        chunk_shape = grid.chunk_shape(shape, dtypes.NATIVE_BITS[data_type] // 8)
+        item_size = dtypes.NATIVE_BITS[data_type] // 8
+        chunk_shape = grid.chunk_shape(shape, item_size)
+        if item_size == 2 and chunk_shape == shape:
+            chunk_shape = _rounded_up(shape)
         return cls(key, data_type, shape, chunk_shape, ranges)
 
     @property
@@ -119,6 +123,20 @@ class Chunk:
         if digest(data) != expected or padded[self.length :].strip(b"\0"):
             raise CorruptError("fails its digest")
         return data
+
+
+def _rounded_up(shape: grid.Shape) -> grid.Shape:
+    """Give a chunk of 16-bit numbers spare rows, so that its two planes of bytes compress apart.
+
+    The shuffle puts all low bytes before all high ones, and zstd codes each of its blocks with
+    one table. A block that holds both kinds wastes up to 4% of such a weight. Zeros cost nothing.
+    """
+    count = math.prod(shape)
+    room = -(-count // _ZSTD_BLOCK_BYTES) * _ZSTD_BLOCK_BYTES
+    if not count or room > 1.5 * count:
+        return shape
+    axis = next(axis for axis, extent in enumerate(shape) if extent > 1)
+    return (*shape[:axis], room // (count // shape[axis]), *shape[axis + 1 :])
 
 
 def digest(data: bytes) -> str:

@@ -82,6 +82,17 @@ def test_what_stock_readers_lack_is_stored_plainly(read):
     assert read("odd bools").tolist() == [0, 7]
 
 
+@pytest.mark.parametrize("read", [with_zarr, with_tensorstore])
+def test_a_chunk_with_spare_rows_reads_as_its_array(tmp_path, read):
+    expected = weights(6, (1, 190, 577), np.float16)
+    put(tmp_path / "in/m.onnx", model_of(numpy_helper.from_array(expected, "w")))
+    tensorferry_jobs.migrate(tmp_path / "in", tmp_path / "s.zarr")
+    path = group_of(tmp_path / "s.zarr", "m.onnx") / "w"
+    assert zarr.open_array(path, mode="r").chunks == (1, 227, 577)
+    assert np.array_equal(read(path), expected)
+    assert tensorferry_jobs.verify(tmp_path / "s.zarr", source=tmp_path / "in").ok
+
+
 def test_the_library_returns_the_real_thing(store):
     tensors = tensorferry.open_store(store)["dir/m.onnx"].tensors
     assert tensors["bfloat16"].read().dtype == ml_dtypes.bfloat16
