@@ -56,6 +56,14 @@ def test_small_tasks_are_batched_and_the_plan_is_read_as_work_is_done(batches, m
     assert len(batches) < 600
 
 
+def test_work_starts_before_a_slow_listing_ends(monkeypatch, batches):
+    monkeypatch.setattr(loop, "_FIRST_LOOK_SECONDS", 0)
+    monkeypatch.setattr(loop, "_PLAN_SECONDS", -1)  # so that any step counts as slow
+    submitted = []
+    run(submitted.append(len(batches)) or task for task in tasks(10))
+    assert submitted[-1] > 0
+
+
 def test_a_plan_without_tasks_starts_no_cluster():
     assert len(run([Result("a"), Result("b")], Cluster(scheduler="tcp://127.0.0.1:9"))) == 2
 

@@ -1,6 +1,6 @@
 """The command line. Nothing heavy is imported until a command runs."""
 
-import logging
+import gc
 import os
 import signal
 import sys
@@ -47,11 +47,6 @@ def main() -> NoReturn:
     tune_process()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
-    if os.environ.get("TENSORFERRY_DEBUG"):
-        logging.basicConfig()
-        logging.getLogger("tensorferry").setLevel(logging.DEBUG)
-    else:  # the libraries log tracebacks, and whole URLs, of faults that the report explains
-        logging.disable()
     try:
         code = execute()
     except _Stopped as stopped:
@@ -60,6 +55,7 @@ def main() -> NoReturn:
     if code >= UNFINISHED:  # threads may be deep in a task that nobody waits for any more
         sys.stdout.flush()
         os._exit(code)
+    gc.freeze()  # or Python looks at every object once more on its way out
     sys.exit(code)
 
 

@@ -6,12 +6,11 @@ import queue
 import time
 import uuid
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from tensorferry.errors import RunError, StorageError
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
     from distributed import Client, Future
 
 _LOOKAHEAD = 50_000  # tasks planned and not yet submitted
-_PLAN_STEP = 256
+_PLAN_STEP, _PLAN_SECONDS = 256, 0.1
 _BATCHES_PER_THREAD = 4  # from three on, Dask queues them itself and keeps the workers even
 # A Dask task costs some 8 ms, so a batch should be up to about a second of work.
 _BATCH_BYTES = 32 * MIB
@@ -36,6 +35,7 @@ _LONG_RUN_TASKS = 500
 _LONG_RUN_BYTES = 512 * MIB
 _FIRST_LOOK_SECONDS = 2.0
 _RECOUNT_SECONDS = 2.0
+_FETCH_SECONDS = 60
 _FAILURES_BEFORE_DOUBT = 32
 _NARROWING = 8
 _DEATHS_ALONE = 2  # so that one unlucky kill blames nobody
@@ -105,16 +105,18 @@ class Engine:
                 with suppress(Exception):
                     future.release()
 
-    def _plan(self, steps: Iterator[Any]) -> Any:
-        count = 0
-        for step in islice(steps, _PLAN_STEP):
-            count += 1
+    def _plan(self, steps: Iterator[Any]) -> Generator[Any, None, bool]:
+        """Take some steps, fewer if they come slowly. Return whether there may be more."""
+        until = time.monotonic() + _PLAN_SECONDS
+        for count, step in enumerate(steps, start=1):
             if isinstance(step, Task):
                 self._waiting.append(_Item(step))
                 self._progress.expect(step.size)
             else:
                 yield step
-        return count == _PLAN_STEP
+            if count == _PLAN_STEP or time.monotonic() > until:
+                return True
+        return False
 
     def _is_long(self) -> bool:
         size = sum(item.task.size for item in self._waiting)
@@ -187,11 +189,13 @@ class Engine:
         from distributed import KilledWorker
 
         try:
-            finished = future.result()
+            finished = self._fetch(future)
         except KilledWorker:
             for item in items:
                 yield from self._suspect(item, len(items))
             return
+        except RunError:
+            raise
         except Exception as error:
             raise RunError(redact(f"the cluster lost a task: {error!r}")) from None
         finally:
@@ -201,6 +205,16 @@ class Engine:
                 yield from self._settle(item, outcome)
         if finished.fatal:
             raise RunError(finished.fatal)
+
+    def _fetch(self, future: Future[Finished]) -> Finished:
+        """If its worker has died since it ended, this waits for Dask to run it again."""
+        while True:
+            try:
+                finished: Finished = future.result(_FETCH_SECONDS)
+            except TimeoutError:
+                self._count_threads()  # which raises once the cluster has long had no workers
+            else:
+                return finished
 
     def _suspect(self, item: _Item, company: int) -> Iterator[Any]:
         """Dask blames every task of a dead worker. So retry in ever smaller batches, then alone."""

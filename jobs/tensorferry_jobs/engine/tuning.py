@@ -2,6 +2,8 @@
 
 import ctypes
 import gc
+import logging
+import os
 import sys
 from contextlib import suppress
 
@@ -11,6 +13,11 @@ _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
 def tune_process() -> None:
+    if os.environ.get("TENSORFERRY_DEBUG"):
+        logging.basicConfig()
+        logging.getLogger("tensorferry").setLevel(logging.DEBUG)
+    else:  # the libraries log tracebacks, and whole URLs, of faults that the report explains
+        logging.disable()
     # A model's thousands of small objects are freed without the collector. At Python's defaults,
     # it spends a fifth of a run looking at them.
     gc.set_threshold(200_000, 20, 100)
