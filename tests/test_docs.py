@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,8 @@ RUNNABLE = ["migrating", "backfill", "export", "scrub", "python", "store", "glow
 
 def blocks(page, languages="sh|python"):
     text = (ROOT / f"docs/{page}.md").read_text()
-    return re.findall(rf"^```({languages})\n(.*?)^```", text, re.M | re.S)
+    found = re.findall(rf"^ *```({languages})\n(.*?)^ *```", text, re.M | re.S)
+    return [(language, textwrap.dedent(code)) for language, code in found]
 
 
 @pytest.fixture

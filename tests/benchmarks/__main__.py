@@ -15,7 +15,7 @@ def main():
     parser.add_argument("work", type=Path, help="a folder with 25 GB free; inputs are kept there")
     parser.add_argument("cases", nargs="*", help=f"some of: {', '.join(CASES)}")
     parser.add_argument("--runs", type=int, default=3)
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(unknown)}")
     work = arguments.work.resolve()

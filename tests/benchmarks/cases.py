@@ -72,6 +72,14 @@ def stored_ratio(bench, source):
     return f"**{data.size_of(bench.store) / data.size_of(source):.3f}** of the original"
 
 
+def object_counts(bench, source):
+    def count(*options):
+        run_once(bench.migrate(source, *options))
+        return f"{sum(path.is_file() for path in bench.store.rglob('*')):,}"
+
+    return count(), f"{count('--inline-below', '64KiB')} with `--inline-below 64KiB`"
+
+
 def reference(bench):
     source = data.reference(bench.work)
     figures = bench.race(
@@ -85,7 +93,10 @@ def reference(bench):
     yield "migrate the reference set", cost(figures[OURS]), comparisons
     yield "the same with fsync, the default", cost(figures["fsync"]), ""
     yield "stored size, reference set", stored_ratio(bench, source), ""
-    yield "stored size, SmolLM2-135M (bf16)", stored_ratio(bench, data.bfloat16(bench.work)), ""
+    yield "objects, reference set", *object_counts(bench, source)
+    source = data.bfloat16(bench.work)
+    yield "stored size, SmolLM2-135M (bf16, 269 MB)", stored_ratio(bench, source), ""
+    yield "objects, SmolLM2-135M", *object_counts(bench, source)
 
 
 def large(bench):

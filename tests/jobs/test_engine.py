@@ -64,6 +64,19 @@ def test_work_starts_before_a_slow_listing_ends(monkeypatch, batches):
     assert submitted[-1] > 0
 
 
+@pytest.mark.parametrize(
+    ("count", "mebibytes", "expected"),
+    [(499, 1, False), (500, 0, True), (3, 4000, False), (32, 40, True), (1, 70_000, True)],
+)
+def test_processes_are_for_many_models_or_very_many_bytes(count, mebibytes, expected):
+    class Asked(Cluster):
+        def connect(self, *, long_run, waits):
+            raise RunError(str(long_run))
+
+    with pytest.raises(RunError, match=str(expected)):
+        run([Task(succeed, [Result("m")], mebibytes << 20)] * count, Asked())
+
+
 def test_a_plan_without_tasks_starts_no_cluster():
     assert len(run([Result("a"), Result("b")], Cluster(scheduler="tcp://127.0.0.1:9"))) == 2
 

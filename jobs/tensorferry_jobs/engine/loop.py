@@ -14,7 +14,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tensorferry.errors import RunError, StorageError
-from tensorferry.limits import MIB
+from tensorferry.limits import GIB, MIB
 from tensorferry.storage import Storage, redact
 from tensorferry_jobs.engine.cluster import Cluster
 from tensorferry_jobs.engine.tasks import Batch, Failure, Finished, Part, Sealed, Split, Task
@@ -30,9 +30,11 @@ _BATCHES_PER_THREAD = 4  # from three on, Dask queues them itself and keeps the 
 # A Dask task costs some 8 ms, so a batch should be up to about a second of work.
 _BATCH_BYTES = 32 * MIB
 _BATCH_TASKS = 256
-# From here on, worker processes repay their half second of start-up.
+# From any of these on, worker processes repay their start-up. It is the work in Python that needs
+# them, which grows with the count of models. Threads share hashing and encoding just as well.
 _LONG_RUN_TASKS = 500
-_LONG_RUN_BYTES = 512 * MIB
+_LONG_RUN_BIG_TASKS = 32
+_LONG_RUN_BYTES = 64 * GIB
 _FIRST_LOOK_SECONDS = 2.0
 _RECOUNT_SECONDS = 2.0
 _FETCH_SECONDS = 60
@@ -119,8 +121,12 @@ class Engine:
         return False
 
     def _is_long(self) -> bool:
-        size = sum(item.task.size for item in self._waiting)
-        return len(self._waiting) >= _LONG_RUN_TASKS or size >= _LONG_RUN_BYTES
+        sizes = [item.task.size for item in self._waiting]
+        return (
+            len(sizes) >= _LONG_RUN_TASKS
+            or sum(size > _BATCH_BYTES for size in sizes) >= _LONG_RUN_BIG_TASKS
+            or sum(sizes) >= _LONG_RUN_BYTES
+        )
 
     def _connect(self) -> None:
         self._client = self._cluster.connect(long_run=self._is_long(), waits=self._waits)
