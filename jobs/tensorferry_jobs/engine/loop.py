@@ -34,6 +34,7 @@ _BATCH_TASKS = 256
 # them, which grows with the count of models. Threads share hashing and encoding just as well.
 _LONG_RUN_TASKS = 500
 _LONG_RUN_BIG_TASKS = 32
+_LONG_RUN_BIG_TASKS_REMOTE = 4  # a cloud's client spends milliseconds of Python on each object
 _LONG_RUN_BYTES = 64 * GIB
 _FIRST_LOOK_SECONDS = 2.0
 _RECOUNT_SECONDS = 2.0
@@ -75,7 +76,8 @@ class Engine:
         flushes: bool = False,
     ) -> None:
         self._job, self._cluster, self._roots, self._progress = job, cluster, roots, progress
-        self._waits = flushes or any(root.remote for root in roots)
+        self._remote = any(root.remote for root in roots)
+        self._waits = flushes or self._remote
         self._client: Client | None = None
         self._threads = 0
         self._counted = 0.0  # when the threads were
@@ -122,9 +124,10 @@ class Engine:
 
     def _is_long(self) -> bool:
         sizes = [item.task.size for item in self._waiting]
+        big_tasks = _LONG_RUN_BIG_TASKS_REMOTE if self._remote else _LONG_RUN_BIG_TASKS
         return (
             len(sizes) >= _LONG_RUN_TASKS
-            or sum(size > _BATCH_BYTES for size in sizes) >= _LONG_RUN_BIG_TASKS
+            or sum(size > _BATCH_BYTES for size in sizes) >= big_tasks
             or sum(sizes) >= _LONG_RUN_BYTES
         )
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from tensorferry import __version__
 from tensorferry.errors import ExistsError, MissingError, RunError, TensorferryError, UsageError
 from tensorferry.files import FileInfo
 from tensorferry.limits import MIB
@@ -61,6 +62,7 @@ class S3Storage(BucketStorage):
         given = self._options.get("config_kwargs", {})
         config = {
             "parameter_validation": False,  # ours are fixed
+            "user_agent": f"tensorferry/{__version__}",  # botocore's is rebuilt for each request
             "max_pool_connections": _CONNECTIONS,
             "retries": {"total_max_attempts": 1},
         } | given
