@@ -4,6 +4,8 @@ import errno
 import os
 import resource
 import signal
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -56,6 +58,36 @@ def test_a_stopped_driver_leaves_whole_revisions_and_no_process(many, store, num
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
     assert 0 < committed(store) < MANY
     assert_finishes(many, store)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_all_its_processes_gives_one_line(many, store, number):
+    driver = start("migrate", many, store, "--workers", 2, "--processes", start_new_session=True)
+    wait_until(lambda: committed(store), driver)
+    os.killpg(driver.pid, number)  # as a terminal does, and systemd
+    code, _, err = finish(driver)
+    assert code == 128 + number
+    assert err == "Stopped. What was finished is kept. Run the same command again to go on.\n"
+
+
+def test_a_signal_that_lands_in_a_finalizer_still_stops_the_run():
+    program = """
+import signal, time
+from tensorferry_jobs import cli
+
+class Finalized:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+
+def execute():
+    Finalized()
+    time.sleep(60)
+    return 0
+
+cli.execute = execute
+cli.main()
+"""
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 143
 
 
 def test_a_killed_worker_costs_nothing(many, store):

@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 from types import FrameType
 from typing import NoReturn
@@ -47,6 +48,7 @@ def main() -> NoReturn:
     tune_process()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
+    sys.unraisablehook = _stop_again
     try:
         code = execute()
     except _Stopped as stopped:
@@ -62,6 +64,16 @@ def main() -> NoReturn:
 def _stop(number: int, _: FrameType | None) -> None:
     signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once
     raise _Stopped(number)
+
+
+def _stop_again(dropped: "sys.UnraisableHookArgs") -> None:
+    """A signal can arrive inside a finalizer, where Python drops whatever is raised."""
+    if isinstance(dropped.exc_value, _Stopped):
+        number = dropped.exc_value.args[0]
+        signal.signal(number, _stop)
+        threading.Timer(0.01, os.kill, (os.getpid(), number)).start()
+    else:
+        sys.__unraisablehook__(dropped)
 
 
 def _say(message: str) -> None:

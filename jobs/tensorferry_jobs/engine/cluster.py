@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import logging
+import signal
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from multiprocessing import forkserver
+from multiprocessing import forkserver, resource_tracker
 from typing import TYPE_CHECKING, Any, Literal
 
 import tensorferry
@@ -68,9 +70,7 @@ class Cluster:
             if self._processes == "auto":
                 self._processes = long_run and self._workers != 1
             if self.embedded and self._processes and self._preload:
-                # First, so that its imports and ours run side by side.
-                forkserver.set_forkserver_preload([f"{__package__}.preload", *self._preload])
-                forkserver.ensure_running()
+                _start_fork_server(self._preload)  # first, so that its imports run beside ours
             from distributed import Client
 
             try:
@@ -152,6 +152,19 @@ class Cluster:
         for address, fault in faults.items():
             if fault:
                 raise RunError(f"worker {address} {fault}")
+
+
+def _start_fork_server(modules: Sequence[str]) -> None:
+    # The tracker frees what stopped workers leave, and would warn of each lock as a leak.
+    sys.warnoptions.append("ignore:resource_tracker")
+    resource_tracker.ensure_running()
+    forkserver.set_forkserver_preload([f"{__package__}.preload", *modules])
+    # A terminal sends Ctrl-C to every process. Workers inherit this mask, and leave it to us.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        forkserver.ensure_running()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _fault(version: str, roots: Sequence[Storage], expected: Sequence[str | None]) -> str | None:
