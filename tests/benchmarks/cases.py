@@ -64,7 +64,8 @@ def against(figures, name, ours=OURS):
     ratio = figures[name].seconds / figures[ours].seconds
     if name == "limit":
         return f"**{ratio:.0%}** of the limit ({figures[name].seconds:.1f} s)"
-    return f"**{ratio:.1f}x** ({name}) ({cost(figures[name])})"
+    label = "zarr-python" if name == "zarr" else f"({name})"
+    return f"**{ratio:.1f}x** {label} ({cost(figures[name])})"
 
 
 def stored_ratio(bench, source):
