@@ -9,13 +9,21 @@ from functools import cache
 
 from tensorferry.errors import StorageError
 from tensorferry.model import PLAIN
-from tensorferry.storage import Storage
+from tensorferry.storage import Location, Storage
 from tensorferry_jobs.destination import Destination
 from tensorferry_jobs.listing import SourceVisit, is_document
 from tensorferry_jobs.report import Result
+from tensorferry_jobs.runs import check_apart
 
 # Another model may use a file of one of these formats as its data file.
 _MAY_BE_DATA = (PLAIN, "npy", "npz", "safetensors", "glow-bin", "onnx-tensor")
+
+
+def emptied_list(location: Location, source: Storage) -> Destination:
+    destination = Destination(location)
+    check_apart(source, [destination.root])
+    destination.reset(b"")
+    return destination
 
 
 class Deletable:
@@ -23,13 +31,12 @@ class Deletable:
 
     def __init__(self, destination: Destination | None) -> None:
         self._destination = destination
+        self.wanted = destination is not None
         self._models: set[str] = set()
         self._doubtful: set[str] = set()  # models that might be a data file too
         self._data: set[str] = set()  # data files, and plain files that are probably one
         self._unsafe: list[str] = []  # models that are not listed
         self._needed: set[str] = set()  # by those
-        if destination:
-            destination.reset(b"")
 
     def note(self, result: Result) -> None:
         if self._destination is None or result.status == "skipped":

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from tensorferry import formats
-from tensorferry.errors import DamagedError, RefusedError, SkippedError
+from tensorferry.errors import DamagedError, RefusedError, SkippedError, StorageError
 from tensorferry.files import File, FileInfo
 from tensorferry.formats.base import Output
 from tensorferry.model import PLAIN, Model
@@ -25,9 +26,10 @@ from tensorferry_jobs.listing import (
     describe,
     for_file,
     holds_store,
+    open_whole,
     selected_commits,
 )
-from tensorferry_jobs.report import Report, Result
+from tensorferry_jobs.report import BAD, Report, Result
 from tensorferry_jobs.runs import Run
 from tensorferry_jobs.selection import TypeRules
 from tensorferry_jobs.targets import FileTarget, Slot, StoreTarget
@@ -44,6 +46,7 @@ class Recipe:
     suffix: str
     make: Callable[[Model, str], Output]
     scrubs: bool = False  # then weights are not read, and a target learns nothing of the source
+    reminder: str | None = None  # a warning for outputs that are there already
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +98,7 @@ def derive(
             yield Task(call, [*map(for_file, infos)], sum(info.size for info in infos))
 
     if source.only is None and holds_store(root):
-        return run.record(_from_store(run, Store(root), rules, tasks))
+        return run.record(_from_store(run, open_whole(root), rules, tasks))
     results = SourceVisit(run, source).results(
         lambda files: tasks(_Input(info, rules.of(info.name)) for info in files), _skip_plain
     )
@@ -167,10 +170,16 @@ class _Derivation:
                     raise RefusedError(f"{names} would write one path, {path}; pass --keep-suffix")
                 if output is None:
                     result.end("unchanged")
+                    result.warnings += filter(None, [self.recipe.reminder])
                     continue
                 self.target.write(slot, output, result)
                 result.outputs = list(output.files)
                 result.warnings, result.details = output.warnings + self.warnings, output.details
+        for result in results:
+            if self.recipe.scrubs and result.status in BAD:
+                with suppress(StorageError):
+                    if self.target.has_earlier(Slot(result.model, path, "", current)):
+                        result.warnings.append("an earlier scrub of it is still in the target")
         return outcomes
 
     def _prepare(

@@ -13,14 +13,21 @@ from functools import partial
 from typing import Any
 
 from tensorferry import formats
-from tensorferry.errors import CorruptError, DeniedError, MissingError, RefusedError, StorageError
+from tensorferry.errors import (
+    CorruptError,
+    DeniedError,
+    MissingError,
+    RefusedError,
+    RunError,
+    StorageError,
+)
 from tensorferry.files import FileInfo
 from tensorferry.model import Model
 from tensorferry.source import Source
 from tensorferry.storage import Storage, Unlisted
 from tensorferry.store import keys
 from tensorferry.store.commits import Commit
-from tensorferry.store.root import Store, is_store
+from tensorferry.store.root import RUNS, Store, is_store
 from tensorferry.threads import REQUESTS_IN_FLIGHT, prefetch
 from tensorferry_jobs.engine.tasks import Task
 from tensorferry_jobs.report import Result, Status
@@ -59,6 +66,19 @@ def holds_store(root: Storage) -> bool:
         return False
 
 
+def open_whole(root: Storage) -> Store:
+    """Open a store that is to be read. One that has lost its commits must not pass for empty."""
+    store = Store.open(root)
+    if not any(store.commits()):
+        # Arrays prove nothing, since a first run that was killed leaves those too.
+        reports = (info.name for info in store.listing(RUNS) if "-migrate-" in info.name)
+        if any(b'"status": "done"' in root.get(name) for name in reports) and not any(
+            store.commits()  # again, since a first run may have ended just now
+        ):
+            raise RunError(f"{root.url} has held models, but has no commits; put commits/ back")
+    return store
+
+
 def for_file(info: FileInfo) -> Result:
     return Result(info.name, [info.name], bytes=info.size)
 
@@ -76,8 +96,9 @@ def describe(result: Result, model: Model) -> None:
 
 
 class SourceVisit:
-    def __init__(self, run: Run, source: Source) -> None:
-        self._run, self._source = run, source
+    def __init__(self, run: Run, source: Source, *, thorough: bool = False) -> None:
+        """With `thorough`, a file that was left out may be a model whatever its suffix."""
+        self._run, self._source, self._thorough = run, source, thorough
         self.claimed: set[str] = set()
         self.excluded: list[FileInfo] = []  # those that may have data files
         self.passed_by = False  # whether something that was not selected could not be looked at
@@ -121,7 +142,7 @@ class SourceVisit:
             if isinstance(entry, FileInfo) and selection.passes(entry.name):
                 yield entry
             elif isinstance(entry, FileInfo):
-                if entry.name.lower().endswith(_MAY_HAVE_DATA_FILES):
+                if self._thorough or entry.name.lower().endswith(_MAY_HAVE_DATA_FILES):
                     self.excluded.append(entry)
             elif (selection.enters if entry.folder else selection.passes)(entry.name):
                 status: Status = "failed" if entry.holds_bytes else "skipped"
@@ -132,6 +153,10 @@ class SourceVisit:
     def _named(self) -> Iterator[FileInfo | Unlisted]:
         storage = self._source.storage
         names = self._run.selection.names or set()
+        if (only := self._source.only) is not None:
+            cause = f"the source is the one file {only!r}; give its folder instead"
+            yield from (Unlisted(name, cause) for name in sorted(names - {only}))
+            names = names & {only}
         seen: set[str] = set()
         for found in prefetch(partial(_look_up, storage), sorted(names), REQUESTS_IN_FLIGHT):
             yield from (entry for entry in found if entry.name not in seen)

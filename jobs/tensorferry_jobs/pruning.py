@@ -9,8 +9,10 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Unpack
 
-from tensorferry.errors import CorruptError, RunError, UsageError
+from tensorferry.errors import CorruptError, RunError, SkippedError, UsageError
 from tensorferry.files import FileInfo
+from tensorferry.formats.base import LFS_POINTER, is_lfs_pointer
+from tensorferry.model import PLAIN
 from tensorferry.storage import Location, Options, connect
 from tensorferry.storage.temporary import TEMPORARY_PREFIX
 from tensorferry.store import keys
@@ -42,6 +44,8 @@ def prune(
     with Run("prune", shared) as run:
         root = connect(store, store_options)
         pruning = _Pruning(Store.open(root), run.dry_run)
+        if not root.real(MODELS).startswith(f"{root.url}/"):
+            raise UsageError(f"{root.url}/models is a link, and nothing is deleted through one")
         run.start(root, history=pruning.store)
         return run.record(_results(run, pruning, keep))
 
@@ -54,8 +58,10 @@ def _results(run: Run, pruning: _Pruning, keep: int | None) -> Iterator[Result]:
     def currents() -> Iterator[Commit]:
         for history in store.histories():
             committed.update(commit.group for commit in history)
-            sound = next((commit for commit in history if not commit.damaged), None)
-            if old := [commit for commit in history[keep or len(history) :] if commit != sound]:
+            sound = [commit for commit in history if not commit.damaged]
+            # With a suffix that many formats use, a model that has gone bad is a plain file.
+            kept = sound[:1] + [commit for commit in sound if commit.format != PLAIN][:1]
+            if old := [commit for commit in history[keep or len(history) :] if commit not in kept]:
                 surplus[history[0].key] = old
             yield history[0]
 
@@ -114,12 +120,14 @@ class _Pruning:
     dry_run: bool
 
     def history(self, current: Commit, old: list[Commit], result: Result) -> Any:
-        if self.dry_run:
-            result.details = {"revisions": [commit.revision for commit in old]}
-            return [result.postpone()]
         try:
-            parts = check_parts(self.store.revision(current), {})
-            return now_or_split(result, parts, partial(self._remove, old))
+            revision = self.store.revision(current)
+            if current.format == PLAIN and is_lfs_pointer(revision.open(revision.name)):
+                raise SkippedError(f"its older revisions were kept, since it is {LFS_POINTER}")
+            if self.dry_run:
+                result.details = {"revisions": [commit.revision for commit in old]}
+                return [result.postpone()]
+            return now_or_split(result, check_parts(revision, {}), partial(self._remove, old))
         except CorruptError as error:
             raise CorruptError(f"{error}; its older revisions were kept") from None
 

@@ -15,7 +15,7 @@ from tensorferry.store.commits import Commit
 from tensorferry.store.revision import Revision
 from tensorferry.store.root import Store
 from tensorferry_jobs.engine.tasks import Task, guarded
-from tensorferry_jobs.listing import for_commit, selected_commits
+from tensorferry_jobs.listing import for_commit, open_whole, selected_commits
 from tensorferry_jobs.publishing import Publisher
 from tensorferry_jobs.report import Report, Result
 from tensorferry_jobs.runs import Run, Shared
@@ -42,7 +42,7 @@ def restore(
         root = connect(store, store_options)
         destination = connect(target, target_options, fsync=fsync)
         run.keep_apart(root, destination)
-        restoration = _Restoration(Store.open(root), destination, overwrite, run.dry_run)
+        restoration = _Restoration(open_whole(root), destination, overwrite, run.dry_run)
         if not run.dry_run:
             destination.make_root()
         run.start(root, written=destination)

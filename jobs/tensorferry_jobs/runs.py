@@ -9,8 +9,9 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, TypedDict
 
 from tensorferry.errors import RunError, StorageError, TensorferryError, UsageError
-from tensorferry.storage import Location, Storage
-from tensorferry.store.root import RUNS, Store
+from tensorferry.storage import Location, Storage, connect
+from tensorferry.store.commits import COMMITS, MODELS
+from tensorferry.store.root import RUNS, Store, is_store
 from tensorferry_jobs.engine.cluster import WORKER_WAIT_SECONDS, Cluster
 from tensorferry_jobs.engine.loop import Engine
 from tensorferry_jobs.progress import progress_for
@@ -40,13 +41,13 @@ class Shared(TypedDict, total=False):
 
 def check_apart(source: Storage, written: Sequence[Storage]) -> None:
     for position, other in enumerate(written):
-        if source.overlaps(other):
+        if any(mine.overlaps(theirs) for mine in _places(source) for theirs in _places(other)):
             raise UsageError(
                 f"{other.url} overlaps {source.url}, which is only read; put it outside"
             )
         if not other.remote and any(other.url == each.url for each in written[:position]):
             raise UsageError(f"{other.url} is given for two outputs")
-    if source.kind() != "file":
+    if all(other.remote != source.remote for other in written) or source.kind() != "file":
         return
     # A source of one file also has that file's data files, anywhere below its folder.
     folder, name = source.parent()
@@ -57,6 +58,14 @@ def check_apart(source: Storage, written: Sequence[Storage]) -> None:
             real = folder.real(data_file)
             if any(f"{real}/".startswith(f"{other.url}/") for other in near):
                 raise UsageError(f"{real} is a data file of {name}, and is never written to")
+
+
+def _places(root: Storage) -> list[Storage]:
+    """A root, and wherever links lead a store's folders, as to a disk for cold storage."""
+    with suppress(StorageError):  # the job itself reports a root that it cannot read
+        if not root.remote and is_store(root):
+            return [root, *(connect(root.real(folder)) for folder in (MODELS, COMMITS, RUNS))]
+    return [root]
 
 
 class Run:
@@ -104,7 +113,9 @@ class Run:
 
     def keep_apart(self, source: Storage, *written: Storage) -> None:
         """Refuse to write anything, the report included, over what is read."""
-        check_apart(source, [*written, *(each.root for each in self._report.destinations)])
+        outputs = [*written, *(each.root for each in self._report.destinations)]
+        check_apart(source, outputs)
+        source.shun([place for output in outputs for place in _places(output)])
 
     def start(
         self, *read: Storage, written: Storage | None = None, history: Store | None = None

@@ -47,7 +47,9 @@ def scrub(
         drop_structural=drop_structural,
         drop_unknown=drop_unknown,
     )
-    recipe = Recipe(asdict(options), str, "", partial(_scrubbed, options), scrubs=True)
+    reminder = "--fill mindspore can leave values in; --force names them again"
+    make = partial(_scrubbed, options)
+    recipe = Recipe(asdict(options), str, "", make, True, reminder if fill == "mindspore" else None)
     with Run("scrub", shared) as run:
         root = connect(source, source_options, follow_links=follow_links)
         destination = connect(target, target_options, fsync=fsync)

@@ -112,12 +112,16 @@ def _read_names(location: Location) -> tuple[set[str], set[str]]:
         raise UsageError(f"{root.url}: save the list of names as UTF-8 ({error})") from None
     lines = [line for line in re.split(r"\r\n?|\n", text) if line.strip()]
     if not lines or not lines[0].lstrip().startswith('{"'):
-        return {line.removeprefix("./").rstrip("/") for line in lines}, set()
+        return set(map(_name, lines)), set()
     try:
         rows = [row for row in map(json.loads, lines) if row["status"] in BAD]
-        return {row["model"] for row in rows}, {row.get("job", "") for row in rows}
-    except (ValueError, LookupError, TypeError) as error:
+        return {_name(row["model"]) for row in rows}, {row.get("job", "") for row in rows}
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise UsageError(f"{root.url} starts like a report, but is not one: {error!r}") from None
+
+
+def _name(text: str) -> str:
+    return text.removeprefix("./").rstrip("/")
 
 
 class TypeRules:

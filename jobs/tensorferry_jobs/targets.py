@@ -58,6 +58,9 @@ class FileTarget:
         except (MissingError, OutsideError):
             return None
 
+    def has_earlier(self, slot: Slot) -> bool:
+        return any(map(self._version, self._receipt(slot)[2]))
+
     def recall(self, slot: Slot, result: Result) -> bool:
         """Whether the output is there already. If so, the result says what it is."""
         state, format_name, outputs = self._receipt(slot)
@@ -116,6 +119,9 @@ class StoreTarget:
                         "pass --keep-suffix, or --overwrite to supersede it"
                     )
 
+    def has_earlier(self, slot: Slot) -> bool:
+        return slot.current is not None and slot.current.job == self.origin.job
+
     def recall(self, slot: Slot, result: Result) -> bool:
         if not (slot.current and self._is_current(slot.current, slot.state)):
             return False
@@ -143,6 +149,8 @@ class StoreTarget:
             output.warnings.append(
                 f"the store also keeps {len(stale):,} older files in {slot.path}/"
             )
+        if work and self.origin.job == "scrub" and self.has_earlier(slot):
+            output.warnings.append("its earlier scrubs stay in the store until `prune --keep 1`")
         if not work:
             result.end("unchanged")
         elif self.dry_run:

@@ -16,8 +16,7 @@ from tensorferry.store import keys
 from tensorferry.store.commits import Commit, fingerprint
 from tensorferry.store.root import Current, Store
 from tensorferry_jobs.checking import check_parts
-from tensorferry_jobs.deletable import Deletable
-from tensorferry_jobs.destination import Destination
+from tensorferry_jobs.deletable import Deletable, emptied_list
 from tensorferry_jobs.engine.tasks import Task, now_or_split
 from tensorferry_jobs.listing import (
     Claims,
@@ -26,11 +25,12 @@ from tensorferry_jobs.listing import (
     for_commit,
     for_file,
     not_selected,
+    open_whole,
     selected_commits,
 )
 from tensorferry_jobs.migration import checked_prefix
 from tensorferry_jobs.report import Report, Result
-from tensorferry_jobs.runs import Run, Shared, check_apart
+from tensorferry_jobs.runs import Run, Shared
 
 
 def verify(
@@ -59,14 +59,13 @@ def verify(
     originals = (
         None if source is None else connect(source, source_options, follow_links=follow_links)
     )
-    listing = None if deletable is None else Destination(deletable)
-    if originals and listing:
-        check_apart(originals, [listing.root])
-    safe = Deletable(listing)  # first, so that no mistake leaves an older list in force
+    # First, so that no mistake leaves an older list in force.
+    listing = emptied_list(deletable, originals) if originals and deletable is not None else None
+    safe = Deletable(listing)
     with Run("verify", shared) as run:
         if slice is not None:
             run.selection.take_slice(slice)
-        stored = Store.open(root)
+        stored = open_whole(root)
         if originals is None:
             run.start(root)
             verification = _Verification(stored, None, "", run.dry_run)
@@ -106,7 +105,7 @@ def _alone(
 def _with_source(
     run: Run, verification: _Verification, source: Source, current: Current, safe: Deletable
 ) -> Iterator[Result]:
-    visit, lead = SourceVisit(run, source), verification.lead
+    visit, lead = SourceVisit(run, source, thorough=safe.wanted), verification.lead
     listed = source.only is None and run.selection.names is None
     seen: set[str] = set()
 

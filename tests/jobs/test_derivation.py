@@ -148,3 +148,26 @@ def test_an_error_in_a_text_model_quotes_no_value(tmp_path, target, entry):
     (result,) = jobs.scrub(put(tmp_path / "in/m.onnxtxt", text.encode()), target)
     assert result.error.startswith("invalid protobuf text at 3:")
     assert "7312" not in result.error
+
+
+@pytest.mark.parametrize("name", ["out", "out.zarr"])
+def test_a_scrub_that_fails_warns_of_the_earlier_one(source, tmp_path, name):
+    jobs.scrub(source, tmp_path / name)
+    put(source / "a.onnx", (source / "a.onnx").read_bytes()[:-50])
+    result = by_model(jobs.scrub(source, tmp_path / name))["a.onnx"]
+    assert (result.status, result.warnings) == (
+        "damaged",
+        ["an earlier scrub of it is still in the target"],
+    )
+
+
+def test_a_stricter_scrub_warns_that_the_store_keeps_the_looser(source, store):
+    assert not by_model(jobs.scrub(source, store, keep_quantization=True))["a.onnx"].warnings
+    assert "prune --keep 1" in by_model(jobs.scrub(source, store))["a.onnx"].warnings[0]
+
+
+def test_an_unchanged_scrub_with_mindspores_fill_still_warns(example, target):
+    for _ in range(2):
+        (result,) = jobs.scrub(next(example.rglob("*.mindir")), target, fill="mindspore")
+    assert result.status == "unchanged"
+    assert "leave values in" in result.warnings[0]

@@ -31,6 +31,8 @@ def run_job(name: str, arguments: dict[str, Any]) -> int:
 
 
 def run_job_file(arguments: dict[str, Any]) -> int:
+    from tensorferry.storage import connect
+    from tensorferry_jobs.deletable import emptied_list
     from tensorferry_jobs.jobfile import load
 
     job = load(arguments.pop("job_file"))
@@ -38,6 +40,9 @@ def run_job_file(arguments: dict[str, Any]) -> int:
         for _, step in job.steps:
             step["dry_run"] = True
             step.pop("deletable", None)
+    for _, step in job.steps:  # now, since the run may never get to that step
+        if step.get("deletable") and step.get("source"):
+            emptied_list(step["deletable"], connect(step["source"], step.get("source_options")))
     given = {key: value for key, value in arguments.items() if value is not None}
     given["quiet"] = given["quiet"] or job.settings.get("quiet")
     return _run_steps(job.steps, job.settings | given, job.launch)

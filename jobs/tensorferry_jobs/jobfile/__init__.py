@@ -26,7 +26,7 @@ class JobFile:
 def load(path: str) -> JobFile:
     """Raises UsageError with a line for each mistake. It looks at every location, writing none."""
     try:
-        return _job_file(document.read(path), os.path.dirname(os.path.abspath(path)))
+        return _job_file(document.read(path), os.path.realpath(os.path.dirname(path)))
     except UsageError as error:
         lines = redact(str(error)).split("\n")
         raise UsageError("\n".join(f"{path}: {line}" for line in lines)) from None

@@ -53,8 +53,15 @@ class Storage(ABC):
         """Whether a folder exists, if only an empty one. An object store has no such thing."""
         return False
 
+    def place(self) -> str:
+        """The URL of what really holds the bytes."""
+        return self.url
+
+    def shun(self, outputs: Sequence[Storage]) -> None:  # noqa: B027
+        """From now on, follow no link that leads to one of these."""
+
     def overlaps(self, other: Storage) -> bool:
-        mine, theirs = (f"{each.url.rstrip('/')}/" for each in (self, other))
+        mine, theirs = (f"{each.place().rstrip('/')}/" for each in (self, other))
         return mine.startswith(theirs) or theirs.startswith(mine)
 
     def open(self, file: str | FileInfo) -> File:

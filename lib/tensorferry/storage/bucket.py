@@ -124,7 +124,7 @@ class BucketStorage(RemoteStorage):
 
     def overlaps(self, other: Storage) -> bool:
         if not (super().overlaps(other) and isinstance(other, BucketStorage)):
-            return False
+            return super().overlaps(other)
         # Two endpoints or accounts may each have a bucket of this name. But two addresses may
         # also lead to one bucket, so only an object that one has and the other lacks is proof.
         alike = self._options == other._options

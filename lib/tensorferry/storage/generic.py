@@ -45,6 +45,14 @@ class GenericStorage(RemoteStorage):
         root: str = self._client[1]
         return posixpath.join(root, super()._path(name)) if name else root.rstrip("/") or root
 
+    def place(self) -> str:
+        from tensorferry.storage import connect
+
+        _, chain, last = self.url.rpartition("::")
+        with suppress(UsageError):  # it is named in a way that only fsspec knows
+            return connect(last).url if chain else self.url
+        return last
+
     def parent(self) -> tuple[GenericStorage, str]:
         # In a chain such as zip://inner::s3://outer, the first link holds the path.
         first, chain, rest = self._full_url.partition("::")

@@ -34,9 +34,12 @@ class LocalStorage(Storage):
     remote = False
 
     def __init__(self, path: str, *, follow_links: bool, fsync: bool) -> None:
-        self._given = os.path.abspath(os.path.expanduser(path))
+        # Not `abspath`, which takes `link/..` for the link's own folder.
+        folder, name = os.path.split(os.path.expanduser(path).rstrip("/") or path)
+        self._given = os.path.normpath(os.path.join(os.path.realpath(folder), name))
         self._named: str | None = None  # a file that the user named is read even if it is a link
         self._follow_links = follow_links
+        self._outputs: tuple[str, ...] = ()
         self.url = os.path.realpath(self._given)
         self.fsync = fsync
 
@@ -45,6 +48,18 @@ class LocalStorage(Storage):
 
     def _holds(self, path: str) -> bool:
         return f"{os.path.realpath(path)}/".startswith(f"{self.url.rstrip('/')}/")
+
+    def shun(self, outputs: Sequence[Storage]) -> None:
+        self._outputs = tuple(f"{each.place().rstrip('/')}/" for each in outputs)
+
+    def _refusal(self, path: str) -> str | None:
+        """Why the links on the way to a path may not be followed."""
+        real = os.path.realpath(path)
+        if not (self._follow_links or f"{real}/".startswith(f"{self.url.rstrip('/')}/")):
+            return f"it is a link to {real}, outside the source; pass --follow-links to read it"
+        if f"{real}/".startswith(self._outputs):
+            return f"it is a link to {real}, where this run writes; put the output elsewhere"
+        return None
 
     def real(self, name: str) -> str:
         return os.path.realpath(os.path.join(self.url, name))
@@ -62,7 +77,7 @@ class LocalStorage(Storage):
     def parent(self) -> tuple[Storage, str]:
         folder, name = os.path.split(self._given)
         parent = LocalStorage(folder, follow_links=self._follow_links, fsync=self.fsync)
-        parent._named = name
+        parent._named, parent._outputs = name, self._outputs
         return parent, name
 
     def scan(self, prefix: str = "") -> Iterator[FileInfo | Unlisted]:
@@ -106,8 +121,8 @@ class LocalStorage(Storage):
                 real = os.path.realpath(path)
                 if not os.path.exists(real):
                     return Unlisted(name, f"it is a broken link to {os.readlink(path)}")
-                if not self._follow_links and not self._holds(real):
-                    return Unlisted(name, _leaves(path), folder=os.path.isdir(real))
+                if refusal := self._refusal(path):
+                    return Unlisted(name, refusal, folder=os.path.isdir(real))
                 status = os.stat(path)
         except OSError as error:
             return Unlisted(name, str(error.strerror), vanished=error.errno == errno.ENOENT)
@@ -121,8 +136,8 @@ class LocalStorage(Storage):
 
     def stat(self, name: str) -> FileInfo:
         path = self._path(name)
-        if not (self._follow_links or name == self._named or self._holds(path)):
-            raise OutsideError(f"{name}: {_leaves(path)}")
+        if name != self._named and (refusal := self._refusal(path)):
+            raise OutsideError(f"{name}: {refusal}")
         with _translated(path):
             status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
@@ -230,13 +245,6 @@ def _translate(path: str, error: OSError) -> TensorferryError:
     if isinstance(error, PermissionError):
         return DeniedError(message)
     return MissingError(message) if error.errno in _ABSENT else StorageError(message)
-
-
-def _leaves(path: str) -> str:
-    return (
-        f"it is a link to {os.path.realpath(path)}, outside the source; "
-        "pass --follow-links to read it"
-    )
 
 
 def _version(status: os.stat_result) -> str:

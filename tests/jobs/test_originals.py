@@ -1,0 +1,125 @@
+"""Odd layouts and odd mixes of options never put an original, or its only copy, at risk."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import tensorferry
+import tensorferry_jobs as jobs
+from tensorferry.errors import RunError, UsageError
+from tensorferry_jobs.cli import execute
+from tests.archives import external, linear_model, model_of, put, statuses, tree, weights
+
+
+def test_a_list_names_nothing_beside_a_source_of_one_file(source, store, tmp_path):
+    names = put(tmp_path / "names", b"a.onnx\nREADME.md\n")
+    report = jobs.migrate(source / "a.onnx", store, files_from=names)
+    assert statuses(report) == {"a.onnx": "done", "README.md": "failed"}
+
+
+def test_a_row_of_a_report_must_name_a_model(source, store, tmp_path):
+    rows = put(tmp_path / "rows", b'{"model":5,"status":"failed"}')
+    with pytest.raises(UsageError, match="is not one"):
+        jobs.migrate(source, store, files_from=rows)
+
+
+def link_models(store, place):
+    shutil.move(store / "models", place)
+    (store / "models").symlink_to(place)
+
+
+def test_a_source_may_not_hold_the_arrays_of_its_store(source, store, tmp_path):
+    jobs.migrate(source, store)
+    link_models(store, source / "cold")
+    with pytest.raises(UsageError, match="overlaps"):
+        jobs.migrate(source, store)
+    with pytest.raises(UsageError, match="overlaps"):
+        jobs.verify(store, source=source, deletable=tmp_path / "safe")
+
+
+def test_prune_refuses_linked_arrays_before_it_removes_a_record(source, store, tmp_path):
+    jobs.migrate(source, store)
+    link_models(store, tmp_path / "cold")
+    assert jobs.migrate(source, store, force=True).ok
+    before = tree(store / "commits")
+    with pytest.raises(UsageError, match="is a link"):
+        jobs.prune(store, keep=1)
+    assert tree(store / "commits") == before
+
+
+def test_an_original_is_not_overwritten_through_a_link(source, tmp_path):
+    before = tree(source)
+    (tmp_path / "chosen").mkdir()
+    (tmp_path / "chosen/a.onnx").symlink_to(source / "a.onnx")
+    report = jobs.scrub(tmp_path / "chosen", source, follow_links=True, overwrite=True)
+    assert statuses(report) == {"a.onnx": "failed"}
+    assert tree(source) == before
+
+
+@pytest.mark.parametrize("chain", ["simplecache::file://", "dir::file://"])
+def test_a_chained_url_overlaps_what_it_leads_to(source, chain):
+    with pytest.raises(UsageError, match="overlaps"):
+        jobs.scrub(f"{chain}{source}", source, overwrite=True)
+
+
+def test_dots_after_a_link_lead_where_the_shell_says(source, store, tmp_path):
+    (tmp_path / "link").symlink_to(source / "deep")
+    put(tmp_path / "ext/decoy.txt", b"")
+    assert statuses(jobs.migrate(f"{tmp_path}/link/../ext", store)) == {"m.onnx": "done"}
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [
+        (linear_model().SerializeToString(), b""),
+        (b"a pickle", b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 8\n"),
+    ],
+    ids=["emptied", "pointer"],
+)
+def test_prune_keeps_the_good_copy_of_a_file_that_turned_plain(tmp_path, store, good, bad):
+    for content in (good, bad):
+        jobs.migrate(put(tmp_path / "in/model.bin", content).parent, store)
+    assert jobs.prune(store, keep=1).ok
+    opened = tensorferry.open_store(store)
+    held = {opened.revision(commit).open("model.bin").whole() for commit in opened.commits()}
+    assert held == {good, bad}
+
+
+def test_a_store_that_lost_its_commits_does_not_pass_for_empty(source, store, target):
+    jobs.migrate(source, store)
+    shutil.rmtree(store / "commits")
+    for job in (jobs.restore, jobs.scrub, lambda store, _: jobs.verify(store)):
+        with pytest.raises(RunError, match="no commits"):
+            job(store, target)
+    shutil.rmtree(store / "runs")  # which leaves what a first run does when it is killed
+    assert jobs.verify(store).ok
+
+
+def test_the_data_file_of_an_excluded_model_is_not_deletable_whatever_its_suffix(tmp_path, store):
+    source, safe = tmp_path / "in", tmp_path / "safe"
+    put(source / "model.bin", model_of(external("w", weights(), "w.npy", offset=128)))
+    np.save(source / "w.npy", weights())
+    assert jobs.migrate(source, store).ok
+    assert jobs.verify(store, source=source, exclude="model.bin", deletable=safe).ok
+    assert safe.read_bytes() == b""
+
+
+def test_a_job_file_empties_its_list_before_its_first_step(source, tmp_path):
+    steps = b"""
+        [[steps]]
+        job = "migrate"
+        from = "source"
+        target = "s.zarr"
+        [[steps]]
+        job = "verify"
+        store = "s.zarr"
+        source = "source"
+        deletable = "safe"
+    """
+    command = ["run", str(put(tmp_path / "job.toml", steps))]
+    assert execute(command) == 0
+    assert b"a.onnx" in (tmp_path / "safe").read_bytes()
+    put(source / "a.onnx", linear_model(9))
+    assert execute([*command, "--scheduler", "none://127.0.0.1:9"]) == 3
+    assert (tmp_path / "safe").read_bytes() == b""
