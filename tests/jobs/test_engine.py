@@ -4,7 +4,6 @@ import os
 import pickle
 from contextlib import closing
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -66,25 +65,17 @@ def test_work_starts_before_a_slow_listing_ends(monkeypatch, batches):
 
 
 @pytest.mark.parametrize(
-    ("count", "mebibytes", "remote", "expected"),
-    [
-        (499, 1, False, False),
-        (500, 0, False, True),
-        (31, 2000, False, False),
-        (32, 40, False, True),
-        (3, 2000, True, False),
-        (4, 40, True, True),
-        (1, 70_000, False, True),
-    ],
+    ("count", "mebibytes", "expected"),
+    [(499, 1, False), (500, 0, True), (3, 2000, False), (6, 90, True), (1, 70_000, True)],
 )
-def test_processes_are_for_many_models_or_very_many_bytes(count, mebibytes, remote, expected):
+def test_processes_are_for_many_models_or_very_many_bytes(count, mebibytes, expected):
     class Asked(Cluster):
         def connect(self, *, long_run, waits):
             raise RunError(str(long_run))
 
     plan = [Task(succeed, [Result("m")], mebibytes << 20)] * count
     with pytest.raises(RunError, match=str(expected)):
-        run(plan, Asked(), [SimpleNamespace(remote=remote)])
+        run(plan, Asked())
 
 
 def test_a_plan_without_tasks_starts_no_cluster():

@@ -30,12 +30,12 @@ _BATCHES_PER_THREAD = 4  # from three on, Dask queues them itself and keeps the 
 # A Dask task costs some 8 ms, so a batch should be up to about a second of work.
 _BATCH_BYTES = 32 * MIB
 _BATCH_TASKS = 256
-# From any of these on, worker processes repay their start-up. It is the work in Python that needs
-# them, which grows with the count of models. Threads share hashing and encoding just as well.
+# From here on, worker processes repay their start-up. It is the work in Python that needs them,
+# which grows with the count of models: threads share the encoding of a few big ones just as well.
 _LONG_RUN_TASKS = 500
-_LONG_RUN_BIG_TASKS = 32
-_LONG_RUN_BIG_TASKS_REMOTE = 4  # a cloud's client spends milliseconds of Python on each object
-_LONG_RUN_BYTES = 64 * GIB
+_LONG_RUN_BYTES = 512 * MIB
+_MOST_THAT_A_TASK_COUNTS = _LONG_RUN_BYTES // 4
+_HUGE_RUN_BYTES = 64 * GIB
 _FIRST_LOOK_SECONDS = 2.0
 _RECOUNT_SECONDS = 2.0
 _FETCH_SECONDS = 60
@@ -76,8 +76,7 @@ class Engine:
         flushes: bool = False,
     ) -> None:
         self._job, self._cluster, self._roots, self._progress = job, cluster, roots, progress
-        self._remote = any(root.remote for root in roots)
-        self._waits = flushes or self._remote
+        self._waits = flushes or any(root.remote for root in roots)
         self._client: Client | None = None
         self._threads = 0
         self._counted = 0.0  # when the threads were
@@ -124,11 +123,10 @@ class Engine:
 
     def _is_long(self) -> bool:
         sizes = [item.task.size for item in self._waiting]
-        big_tasks = _LONG_RUN_BIG_TASKS_REMOTE if self._remote else _LONG_RUN_BIG_TASKS
         return (
             len(sizes) >= _LONG_RUN_TASKS
-            or sum(size > _BATCH_BYTES for size in sizes) >= big_tasks
-            or sum(sizes) >= _LONG_RUN_BYTES
+            or sum(min(size, _MOST_THAT_A_TASK_COUNTS) for size in sizes) >= _LONG_RUN_BYTES
+            or sum(sizes) >= _HUGE_RUN_BYTES
         )
 
     def _connect(self) -> None:
