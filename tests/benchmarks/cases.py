@@ -149,16 +149,23 @@ def small(bench):
 
 def scale(bench):
     few, many = data.small(bench.work, 5000), data.small(bench.work, 50_000)
+
+    def set_aside():
+        """ext4 is slow to make files soon after deleting many, which would flatter the ratio."""
+        bench.out.mkdir(exist_ok=True)
+        if bench.store.exists():
+            bench.store.rename(bench.out / secrets.token_hex(6))
+
     figures = bench.race(
-        few=bench.migrate(few),
-        many=bench.migrate(many),
+        few=command("migrate", few, bench.store, "--no-fsync", before=set_aside),
+        many=command("migrate", many, bench.store, "--no-fsync", before=set_aside),
         again=command("migrate", many, bench.store, "--no-fsync"),
     )
     few, many, again = (figures[name].seconds for name in ("few", "many", "again"))
     yield (
         "migrate 50,000 small models",
         cost(figures["many"]),
-        f"**{many / few:.1f}x** the time of 5,000",
+        f"**{many / few:.1f}x** the time of 5,000 ({few:.1f} s)",
     )
     yield (
         "the same again, nothing new",
