@@ -40,8 +40,9 @@ class Shared(TypedDict, total=False):
 
 
 def check_apart(source: Storage, written: Sequence[Storage]) -> None:
+    read = _places(source)
     for position, other in enumerate(written):
-        if any(mine.overlaps(theirs) for mine in _places(source) for theirs in _places(other)):
+        if any(mine.overlaps(theirs) for theirs in _places(other) for mine in read):
             raise UsageError(
                 f"{other.url} overlaps {source.url}, which is only read; put it outside"
             )

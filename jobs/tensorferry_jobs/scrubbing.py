@@ -14,6 +14,8 @@ from tensorferry_jobs.derivation import Recipe, derive
 from tensorferry_jobs.report import Report
 from tensorferry_jobs.runs import Run, Shared
 
+_REMINDERS = {"mindspore": "--fill mindspore can leave values in; --force names them again"}
+
 
 def scrub(
     source: Location,
@@ -47,9 +49,8 @@ def scrub(
         drop_structural=drop_structural,
         drop_unknown=drop_unknown,
     )
-    reminder = "--fill mindspore can leave values in; --force names them again"
     make = partial(_scrubbed, options)
-    recipe = Recipe(asdict(options), str, "", make, True, reminder if fill == "mindspore" else None)
+    recipe = Recipe(asdict(options), str, "", make, scrubs=True, reminder=_REMINDERS.get(fill))
     with Run("scrub", shared) as run:
         root = connect(source, source_options, follow_links=follow_links)
         destination = connect(target, target_options, fsync=fsync)

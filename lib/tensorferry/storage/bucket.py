@@ -123,8 +123,9 @@ class BucketStorage(RemoteStorage):
                 return
 
     def overlaps(self, other: Storage) -> bool:
-        if not (super().overlaps(other) and isinstance(other, BucketStorage)):
-            return super().overlaps(other)
+        by_name = super().overlaps(other)
+        if not (by_name and isinstance(other, BucketStorage)):
+            return by_name
         # Two endpoints or accounts may each have a bucket of this name. But two addresses may
         # also lead to one bucket, so only an object that one has and the other lacks is proof.
         alike = self._options == other._options

@@ -49,9 +49,12 @@ class GenericStorage(RemoteStorage):
         from tensorferry.storage import connect
 
         _, chain, last = self.url.rpartition("::")
-        with suppress(UsageError):  # it is named in a way that only fsspec knows
-            return connect(last).url if chain else self.url
-        return last
+        if not chain:
+            return self.url
+        try:
+            return connect(last).url
+        except UsageError:  # it is named in a way that only fsspec knows
+            return last
 
     def parent(self) -> tuple[GenericStorage, str]:
         # In a chain such as zip://inner::s3://outer, the first link holds the path.

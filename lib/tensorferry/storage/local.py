@@ -46,16 +46,15 @@ class LocalStorage(Storage):
     def _path(self, name: str) -> str:
         return f"{self.url.rstrip('/')}/{check_name(name)}"
 
-    def _holds(self, path: str) -> bool:
-        return f"{os.path.realpath(path)}/".startswith(f"{self.url.rstrip('/')}/")
+    def _holds(self, real: str) -> bool:
+        return f"{real}/".startswith(f"{self.url.rstrip('/')}/")
 
     def shun(self, outputs: Sequence[Storage]) -> None:
         self._outputs = tuple(f"{each.place().rstrip('/')}/" for each in outputs)
 
-    def _refusal(self, path: str) -> str | None:
-        """Why the links on the way to a path may not be followed."""
-        real = os.path.realpath(path)
-        if not (self._follow_links or f"{real}/".startswith(f"{self.url.rstrip('/')}/")):
+    def _refusal(self, real: str) -> str | None:
+        """Why links may not be followed to this real path."""
+        if not (self._follow_links or self._holds(real)):
             return f"it is a link to {real}, outside the source; pass --follow-links to read it"
         if f"{real}/".startswith(self._outputs):
             return f"it is a link to {real}, where this run writes; put the output elsewhere"
@@ -121,7 +120,7 @@ class LocalStorage(Storage):
                 real = os.path.realpath(path)
                 if not os.path.exists(real):
                     return Unlisted(name, f"it is a broken link to {os.readlink(path)}")
-                if refusal := self._refusal(path):
+                if refusal := self._refusal(real):
                     return Unlisted(name, refusal, folder=os.path.isdir(real))
                 status = os.stat(path)
         except OSError as error:
@@ -136,7 +135,7 @@ class LocalStorage(Storage):
 
     def stat(self, name: str) -> FileInfo:
         path = self._path(name)
-        if name != self._named and (refusal := self._refusal(path)):
+        if name != self._named and (refusal := self._refusal(os.path.realpath(path))):
             raise OutsideError(f"{name}: {refusal}")
         with _translated(path):
             status = os.stat(path)
@@ -192,7 +191,7 @@ class LocalStorage(Storage):
     def write(self, file: File, *, overwrite: bool) -> None:
         path = self._path(file.name)
         folder = os.path.dirname(path)
-        if not self._holds(folder):
+        if not self._holds(os.path.realpath(folder)):
             raise OutsideError(f"{file.name}: a link on its way leaves {self.url}")
         with _translated(path), Temporary(path, unnamed=True) as temporary:
             for piece in file.stream():
@@ -209,7 +208,7 @@ class LocalStorage(Storage):
     def remove(self, names: Sequence[str]) -> None:
         for name in names:
             path = self._path(name)
-            if not self._holds(os.path.dirname(path)):
+            if not self._holds(os.path.realpath(os.path.dirname(path))):
                 raise OutsideError(f"{name}: a link on its way leaves {self.url}")
             with suppress(MissingError), _translated(path):
                 os.unlink(path)
