@@ -7,12 +7,12 @@ import os
 import sys
 import time
 import zipfile
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from blake3 import blake3
 from numcodecs import blosc
+from zlib_ng import zlib_ng
 
 from tensorferry.store import frames
 from tensorferry_jobs.engine.tuning import tune_process
@@ -48,7 +48,10 @@ def migrate_limit(folder, out):
                 data = read(*span)
                 blake3(data).digest()
                 frame = frames.encode(data[: len(data) // 4 * 4], 4)
-                blake3(frame).digest(), zlib.crc32(frame)  # a pack's checksum, and its zip entry's
+                (
+                    blake3(frame).digest(),
+                    zlib_ng.crc32(frame),
+                )  # a pack's checksum, and its zip entry's
                 stream.write(frame)
 
     Path(out).mkdir()
@@ -83,7 +86,7 @@ def verify_limit(store):
     def work(_, spans):
         for span in spans:
             frame = read(*span)
-            zlib.crc32(frame), blake3(blosc.decompress(frame)).digest()
+            zlib_ng.crc32(frame), blake3(blosc.decompress(frame)).digest()
 
     on_all_cores(work, frames_in(store))
 

@@ -7,9 +7,10 @@ but not under SSE-KMS or SSE-C, nor in a directory bucket. MD5 is slow, so it is
 from __future__ import annotations
 
 import re
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+from zlib_ng import zlib_ng
 
 from tensorferry.storage.base import Checksums
 from tensorferry.storage.proof import from_base64, in_base64, md5, no_proof, wrong_proof
@@ -80,7 +81,7 @@ def checksums_in(reply: Mapping[str, Any], *, etag_is_random: bool) -> Checksums
 
 
 def _crc32(data: bytes) -> bytes:
-    return zlib.crc32(data).to_bytes(4)
+    return zlib_ng.crc32(data).to_bytes(4)
 
 
 def _etag(reply: Mapping[str, Any]) -> str:

@@ -8,10 +8,10 @@ attributes. So any model can borrow it.
 from __future__ import annotations
 
 import struct
-import zlib
 from collections.abc import Sequence
 
 from blake3 import blake3
+from zlib_ng import zlib_ng
 
 from tensorferry.blob import Range
 from tensorferry.errors import CorruptError
@@ -33,7 +33,7 @@ _HEADER_BYTES = len(_LOCAL + _FIXED) + _SIZES.size
 
 def _facts(name: bytes, data: bytes | memoryview) -> bytes:
     """What an entry's own header and its line in the directory have in common."""
-    return _FIXED + _SIZES.pack(zlib.crc32(data), len(data), len(data), len(name), 0)
+    return _FIXED + _SIZES.pack(zlib_ng.crc32(data), len(data), len(data), len(name), 0)
 
 
 def _names(path: str, array: Array) -> list[bytes]:

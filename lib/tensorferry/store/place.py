@@ -6,10 +6,11 @@ An array lives in the record, in the revision's group, in a pack, or wherever an
 from __future__ import annotations
 
 import secrets
-import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+
+from zlib_ng import zlib_ng
 
 from tensorferry.blob import Blob
 from tensorferry.limits import KIB
@@ -61,7 +62,7 @@ class Written:
 
 def mark_of(array: Array, chunk_digest: str) -> int:
     """A short stand-in for a chunk, by which a part knows it without the lender's record."""
-    return int(chunk_digest[:15], 16) ^ zlib.crc32(repr(array.identity[:3]).encode())
+    return int(chunk_digest[:15], 16) ^ zlib_ng.crc32(repr(array.identity[:3]).encode())
 
 
 def base_unit(array: Array) -> str:

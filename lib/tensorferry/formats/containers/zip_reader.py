@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from zlib_ng import zlib_ng
+
 from tensorferry import limits
 from tensorferry.blob import (
     PEEK_BYTES,
@@ -60,7 +62,7 @@ class Entry:
         """Return the checked bytes of an entry that may be at most `limit` long."""
         limits.enforce(self.blob.size, limit, f"bytes in zip entry {self.name!r}")
         data = self.blob.whole()
-        self._compare(zlib.crc32(data))
+        self._compare(zlib_ng.crc32(data))
         return data
 
     def _compare(self, crc: int) -> None:
@@ -72,7 +74,7 @@ class Entry:
 def crc32(blob: Blob) -> int:
     crc = 0
     for piece in blob.stream():
-        crc = zlib.crc32(piece, crc)
+        crc = zlib_ng.crc32(piece, crc)
     return crc
 
 

@@ -5,10 +5,11 @@ Each CRC follows its entry, so a stream reads the entries once.
 """
 
 import struct
-import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+
+from zlib_ng import zlib_ng
 
 from tensorferry.blob import Blob, Blocks, Span, join
 from tensorferry.errors import RefusedError
@@ -101,7 +102,7 @@ class Zip(Blob):
                     yield b"".join(ready)
                     ready, piece = [], memoryview(next(pieces))
                 part, piece = piece[:left], piece[left:]
-                crc = zlib.crc32(part, crc)
+                crc = zlib_ng.crc32(part, crc)
                 ready.append(part)
                 left -= len(part)
             entry.crc = crc

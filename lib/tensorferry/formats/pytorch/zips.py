@@ -1,7 +1,8 @@
 """The zips that `torch.save` and TorchScript write: pickles, and an entry for each storage."""
 
-import zlib
 from typing import Any
+
+from zlib_ng import zlib_ng
 
 from tensorferry.blob import read_all
 from tensorferry.errors import DamagedError
@@ -76,7 +77,7 @@ class TorchZip:
             root = interpret(Cursor(entry.blob, reading.budget, head), Storages(place).resolve)
         if entry.crc and len(head) < entry.blob.size:
             reading.found.checks.append(entry.check)
-        elif entry.crc and entry.crc != zlib.crc32(head):
+        elif entry.crc and entry.crc != zlib_ng.crc32(head):
             raise DamagedError(f"zip entry {entry.name!r} has a wrong CRC")
         return root
 
