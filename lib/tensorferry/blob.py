@@ -93,9 +93,14 @@ class View(Blob):
     """Spans of other blobs, end to end. None of those blobs is itself a view."""
 
     def __init__(self, spans: Iterable[Span]) -> None:
-        self.spans = [span for span in spans if span.length]
-        self._starts = [0, *accumulate(span.length for span in self.spans)]
-        self.size = self._starts[-1]
+        self.spans: list[Span] = []
+        self._starts = [0]
+        self.size = 0
+        for span in spans:
+            if span.length:
+                self.size += span.length
+                self.spans.append(span)
+                self._starts.append(self.size)
 
     def _spans(self, offset: int, length: int) -> Iterator[Span]:
         for index, start, count in _overlaps(self._starts, offset, length):

@@ -48,8 +48,9 @@ def element_count(shape: Sequence[int]) -> int:
     limits.enforce(len(shape), limits.MAX_RANK, "dimensions")
     if shape and min(shape) < 0:
         raise DamagedError(f"shape {list(shape)} has a negative dimension")
-    limits.enforce(math.prod(filter(None, shape)), limits.MAX_ELEMENTS, "elements")
-    return math.prod(shape)
+    count = math.prod(shape)
+    limits.enforce(count or math.prod(filter(None, shape)), limits.MAX_ELEMENTS, "elements")
+    return count
 
 
 def byte_size(element_type: str, shape: Sequence[int]) -> int:

@@ -25,6 +25,8 @@ from tensorferry.proto.wire import FIXED32, FIXED64, LEN, VARINT
 M = TypeVar("M", bound=Message)
 
 _RUN_BYTES = limits.MIB  # a run of tagged elements is decoded in one piece
+_SHORT_LEN_TAGS = frozenset(number << 3 | LEN for number in range(1, 16))
+_SHORT_VARINT_TAGS = frozenset(number << 3 | VARINT for number in range(1, 16))
 _ELEMENT_WIRE_TYPES = {
     **dict.fromkeys((FieldDescriptor.TYPE_BYTES, FieldDescriptor.TYPE_STRING), LEN),
     FieldDescriptor.TYPE_FLOAT: FIXED32,
@@ -56,7 +58,7 @@ class Holder:
     @property
     def place(self) -> str:
         """Such as `graph.node[3].attribute[0].t`."""
-        return ".".join(f if at is None else f"{f}[{at}]" for _, f, at in self.path)
+        return ".".join([f if at is None else f"{f}[{at}]" for _, f, at in self.path])
 
     def value(self, field: str) -> Blob | None:
         """The content of a single bytes field. Of several occurrences, the last counts."""
@@ -234,9 +236,15 @@ class _Walk:
         while at < end:
             window, base = self._window, self._base
             try:
+                # Nearly all headers have a tag of one byte, and then one or two bytes.
                 tag, length = window[at - base], window[at - base + 1]
-                if tag & 0x87 == LEN and length < 0x80 and tag > 7:  # fast path: a two-byte header
+                if length < 0x80 and tag in _SHORT_LEN_TAGS:
                     stop = at + 2 + length
+                elif length < 0x80 and tag in _SHORT_VARINT_TAGS:
+                    stop = at + 2
+                elif tag in _SHORT_LEN_TAGS and (high := window[at - base + 2]) < 0x80:
+                    length = length & 0x7F | high << 7
+                    stop = at + 3 + length
                 else:
                     number, wire_type, length, stop = wire.read_field(window, at, base)
                     tag = number << 3 | wire_type

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from tensorferry.blob import Blob
@@ -38,6 +38,7 @@ def varint(value: int) -> bytes:
     return bytes(encoded)
 
 
+@lru_cache(4096)  # a graph has thousands of constants, in a few sizes
 def header(number: int, length: int) -> bytes:
     """The bytes before the content of a length-delimited field."""
     return varint(number << 3 | LEN) + varint(length)

@@ -47,7 +47,7 @@ class Plan:
         big: dict[str, Tensor] = {}
         pooled: list[tuple[Entry, Blob]] = []
         for key, tensor in model.tensors.items():
-            self.entries.append(Entry(key, replace(tensor, payload=None, check=None, alias="")))
+            self.entries.append(Entry(key, _without_payload(tensor)))
             if tensor.payload is None:
                 continue
             if tensor.payload.size >= max(inline_below, 0 if tensor.name else _NAMELESS_BELOW):
@@ -127,9 +127,10 @@ class Plan:
     def _ranges(self, payload: Blob) -> list[FileRange] | None:
         """Where a payload lies in the files, or None if it is decoded."""
         spans = (payload if isinstance(payload, View) else join([payload])).spans
-        if any(span.blob not in self._positions for span in spans):
+        try:
+            return [(self._positions[blob], offset, length) for blob, offset, length in spans]
+        except KeyError:
             return None
-        return [(self._positions[blob], offset, length) for blob, offset, length in spans]
 
     def _add(self, key: str, data_type: str, shape: tuple[int, ...], content: Blob) -> ArrayRange:
         array = Array.planned(key, data_type, shape, self._ranges(content) or [])
@@ -224,6 +225,12 @@ class Plan:
                     gaps.append(file.slice(at, start - at))
                 at = max(at, end)
         return gaps
+
+
+def _without_payload(tensor: Tensor) -> Tensor:
+    """What a record says of a tensor."""
+    facts = tensor.name, tensor.element_type, tensor.shape
+    return Tensor(*facts, quantization=tensor.quantization, details=tensor.details)
 
 
 def _stored_bytes(payload: Blob) -> Blob:

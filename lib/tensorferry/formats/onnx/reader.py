@@ -185,7 +185,8 @@ def _find_payload(located: Located, probe: Probe) -> None:
 
 
 def _is_root_initializer(holder: Holder) -> bool:
-    return [step.field for step in holder.path] == ["graph", "initializer"]
+    path = holder.path
+    return len(path) == 2 and (path[0].field, path[1].field) == ("graph", "initializer")
 
 
 def _is_result_type(holder: Holder) -> bool:
