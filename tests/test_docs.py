@@ -22,8 +22,7 @@ from tests.archives import group_of, linear_model, model_of, put, tree, weights
 ROOT = Path(__file__).parent.parent
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 # The other pages' commands need a cluster or a cloud: the tests of configs/ run those.
-RUNNABLE = ["migrating", "export", "scrub", "python", "store", "glow", "mindspore"]
-RUNNABLE += ["working"]
+RUNNABLE = ["migrating", "commands", "export", "scrub", "python", "store", "glow", "mindspore"]
 
 
 def blocks(page, languages="sh|python"):
