@@ -178,5 +178,5 @@ def test_the_manuals_recipes_for_torch(tmp_path, request):
     interpreter = os.path.abspath(os.environ["TENSORFERRY_TORCH"]) + "/bin/python"
     # That environment's own packages come first, and then ours.
     script = f"import site, sys\nfor each in {sys.path!r}: site.addsitedir(each)\n{TORCH}"
-    page = request.config.rootpath / "docs/working.md"
+    page = request.config.rootpath / "docs/python.md"
     subprocess.run([interpreter, "-c", script, page], cwd=tmp_path, check=True)
