@@ -13,6 +13,8 @@ from tensorferry_jobs.report.terminal import counted, size_text
 # A step of a dry run is "not planned" if it needs what an earlier step would have written.
 State = Literal["not run", "running", "finished", "stopped", "not planned"]
 
+SELECTING = ("--include", "--exclude", "--files-from")
+
 
 @dataclass(frozen=True)
 class Place:
@@ -41,6 +43,14 @@ class Step:
     @property
     def job(self) -> str:
         return self.command.name
+
+    @property
+    def has_selection(self) -> bool:
+        return any(flag in self.command.options for flag in (*SELECTING, "--slice"))
+
+    @property
+    def is_quick(self) -> bool:
+        return "--quick" in self.command.options
 
     @property
     def amounts(self) -> str:

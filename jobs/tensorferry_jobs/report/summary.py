@@ -13,7 +13,8 @@ from tensorferry_jobs.report.results import BAD, Result
 from tensorferry_jobs.report.steps import State, Step
 from tensorferry_jobs.report.tally import labels_of
 
-_TELLING_OF_DAMAGE = ("migrate", "verify", "restore", "export", "scrub")
+# A reader takes these jobs to cover every model. For the others, a skip is an everyday thing.
+_MEANT_FOR_ALL = ("migrate", "verify", "restore", "copy")
 
 
 class Finding(NamedTuple):
@@ -79,9 +80,20 @@ class Summary:
         found += self._plans()
         if warned := sum(step.tally.counts["warning"] for step in self.steps):
             found.append(Finding("warning", _remark(warned, "a warning", found)))
-        has_looked = any(step.job in _TELLING_OF_DAMAGE for step in self.steps)
-        good_news = "Nothing is damaged or failed" if has_looked else "Nothing failed"
-        return found or [Finding("done", good_news)]
+        return found or [Finding("done", self._good_news())]
+
+    def _good_news(self) -> str:
+        """It claims no more than the run looked at. Only `verify` reads all that was stored."""
+        steps = self.steps
+        checks = [step for step in steps if step.job == "verify"]
+        has_read = any(not step.is_quick for step in checks)
+        news = "Nothing is damaged or failed" if has_read else "Nothing failed"
+        if any(step.has_selection for step in steps):
+            news += " among the selected models"
+        if any(step.is_quick for step in checks):
+            news += "; a quick check reads no data"
+        skipped = sum(step.tally.counts["skipped"] for step in steps if step.job in _MEANT_FOR_ALL)
+        return f"{news}; {skipped:,} skipped" if skipped else news
 
     def _faults(self) -> Iterator[Finding]:
         if self.step.state == "running":

@@ -95,6 +95,20 @@ def test_known_damage_is_never_green(run, source):
     assert run("prune", "models.zarr").findings == ["Nothing failed"]
 
 
+def test_good_news_claims_only_what_the_run_looked_at(run, source, store):
+    run("migrate", "source", "models.zarr")
+    assert run("verify", "models.zarr").findings == ["Nothing is damaged or failed"]
+    flip(group_of(store, "a.onnx") / "w/c.0.0", 100)
+
+    assert run("migrate", "source", "models.zarr").findings == ["Nothing failed"]
+    assert run("verify", "models.zarr", "--quick").findings == [
+        "Nothing failed; a quick check reads no data"
+    ]
+    assert run("verify", "models.zarr", "--exclude", "a.onnx").findings == [
+        "Nothing is damaged or failed among the selected models"
+    ]
+
+
 def test_a_dry_run_is_always_marked(run, source, tmp_path):
     planned = run("run", job_file(tmp_path, migrate(), verify()), "--dry-run")
     assert planned.findings == ["A dry run, with 5 to do so far"]
@@ -143,7 +157,7 @@ def test_a_call_from_python_names_its_places_even_inside_a_handler(source, store
         jobs.migrate(source, store, html=tmp_path / "page.html")
 
     page = Reading(tmp_path / "page.html")
-    assert page.findings == ["Nothing is damaged or failed"]
+    assert page.findings == ["Nothing failed"]
     assert page.texts(".//header/dl") == [f"source {source} store {store}"]
 
 
@@ -222,7 +236,8 @@ def test_a_store_that_adds_bytes_says_so():
 @pytest.mark.parametrize(
     ("results", "error", "findings"),
     [
-        ([result("a")], None, ["Nothing is damaged or failed"]),
+        ([result("a")], None, ["Nothing failed"]),
+        ([result("a"), result("b", "skipped", "no")], None, ["Nothing failed; 1 skipped"]),
         ([], None, ["migrate found no models"]),
         ([result("a", "skipped", "no")], None, ["migrate skipped every model"]),
         ([result("a", warnings=["hm"])], None, ["Nothing failed; 1 with a warning"]),
@@ -236,7 +251,7 @@ def test_the_heading_says_how_the_run_went(results, error, findings):
     page = Reading(page_of(("migrate", results), error=error))
 
     assert page.findings == findings
-    assert page.is_green == (findings == ["Nothing is damaged or failed"])
+    assert page.is_green == (findings[0] in ("Nothing failed", "Nothing failed; 1 skipped"))
 
 
 def test_damage_with_no_revision_is_not_said_to_be_stored():

@@ -122,7 +122,7 @@ class Effects:
                 return [*(deeds or [Figure("Nothing", "to remove")]), freed]
             case "repair", _:
                 return deeds or [Figure("Nothing", "to mend" if step.dry_run else "mended")]
-            case "verify", False if "--quick" in step.command.options:
+            case "verify", False if step.is_quick:
                 found = Figure(counted(tally.counts["done"], "model"), "found in place")
                 return [found, Figure("No data", "read")]
             case "verify", False:

@@ -29,7 +29,7 @@ _FAILED = {
 }
 _DAMAGED = {
     "migrate": "The bytes are stored all the same, and `restore` gives them back as they were.",
-    "verify": "The store holds the bytes as they were, damage included.",
+    "verify": "The damage was in the originals when they were stored.",
     "restore": "The target has the bytes as they were stored, damage included.",
 }
 
@@ -43,11 +43,8 @@ def fate(step: Step, label: str, are_stored: bool) -> str:
         return ""
     if step.dry_run:
         return "This was a dry run, so it changed nothing."
-    is_kept = label == "known damage" or (label, step.job, are_stored) == (
-        "damaged",
-        "migrate",
-        True,
-    )
+    is_stored_anyway = label == "damaged" and step.job == "migrate" and are_stored
+    is_kept = label == "known damage" or is_stored_anyway
     return (_DAMAGED if is_kept else _FAILED).get(step.job, "")
 
 
