@@ -299,6 +299,62 @@ def test_a_dry_run_offers_the_real_one(run, source, store, tmp_path):
     assert revisions(store) == 4
 
 
+@pytest.mark.parametrize(
+    ("job", "arguments", "cautions"),
+    [
+        ("prune", {"keep": 1}, ["This deletes"]),
+        ("prune", {"grace": "0s"}, ["This deletes", "A --grace under 4 days"]),
+        ("delete_originals", {"yes": True}, ["This deletes"]),
+        ("restore", {"overwrite": True}, ["This replaces"]),
+        ("migrate", {}, []),
+    ],
+)
+def test_a_command_that_destroys_says_so(job, arguments, cautions):
+    for page in (
+        page_of((job, [result("a").postpone()]), dry_run=True, **arguments),
+        page_of((job, [result("a", "failed", "HTTP 503")]), **arguments),
+        page_of((job, []), error=KeyboardInterrupt(), **arguments),
+    ):
+        shown = Reading(page).texts(".//p[@class='caution']")
+        assert all(text.startswith(start) for text, start in zip(shown, cautions, strict=True))
+
+
+def test_a_job_file_that_deletes_says_so(run, source, tmp_path):
+    deleting = {"job": "delete-originals", "store": "models.zarr", "source": "source"}
+    path = job_file(tmp_path, migrate(), deleting)
+    put(path, path.read_bytes() + b"yes = true\n")
+
+    page = run("run", path, "--dry-run")
+
+    assert page.texts(".//p[@class='caution']") == ["This deletes data, and cannot be undone."]
+
+
+@pytest.mark.parametrize(
+    "cause",
+    [
+        "cannot read /mnt/x--accept-losses: HTTP 503",
+        "cannot read /mnt/no--overwrite/x: HTTP 503",
+        "tensor 'w; pass --overwrite': HTTP 503",
+        'tensor "it\'s `tensorferry repair`": HTTP 503',
+    ],
+)
+def test_a_name_in_a_cause_does_not_choose_the_command(cause):
+    page = Reading(page_of(("restore", [result("a", "failed", cause)])))
+
+    assert page.remedies == ["Put the cause right, and try again"]
+
+
+@pytest.mark.parametrize("most_names", [1, 20])
+def test_a_copy_takes_no_more_than_was_compared(run, source, tmp_path, monkeypatch, most_names):
+    monkeypatch.setattr(offers, "MOST_NAMES", most_names)
+    run(*MIGRATE)
+    run("copy", "models.zarr", "second.zarr", "--include", "README.md")
+    page = run("verify", "second.zarr", "--source", "models.zarr", "--exclude", "a.onnx")
+
+    assert follow(page) == [0]
+    assert revisions(tmp_path / "second.zarr") == 4
+
+
 def test_a_stopped_run_offers_itself(run, source, tmp_path):
     page = run("run", job_file(tmp_path, migrate(), verify(include="late.onnx")))
     put(source / "late.onnx", linear_model())

@@ -277,6 +277,13 @@ def test_causes_differ_by_their_words_and_status_codes():
     assert page.texts(".//li/button") == ["Show 6", "Show 4", "Show 2"]
 
 
+def test_a_data_files_name_is_blanked_whole():
+    files = ([f"{stem}.onnx", f"{stem}.onnx.data"] for stem in "ab")
+    results = [result(each[0], "failed", f"{each[1]} is cut", files=each) for each in files]
+
+    assert Reading(page_of(("migrate", results))).texts(".//p[@class='cause']") == ["… is cut"]
+
+
 def test_endless_causes_share_one_line():
     results = [result("m", "failed", "x" * length) for length in range(1, MOST_CAUSES + 31)]
     page = Reading(page_of(("migrate", results)))

@@ -19,13 +19,14 @@ MOST_CAUSES = 50  # of one step and one remedy; any further ones share the line 
 _MOST_EXAMPLES = 3
 _MESSAGE_CHARACTERS = 400  # only these are compared and shown; the table has the whole message
 _BLANK = "…"
+_QUOTED = r"""(?<!\w)'[^']*'(?!\w)|"[^"]*\""""  # as a tensor's name is
 _NAME_OR_NUMBER = re.compile(
-    r"""
+    rf"""
       (?P<kept>(?i:errno|http|status|code)[ :=]*\d+)   # 403 and 503 are different causes
-    | (?<!\w)'[^']*'(?!\w) | "[^"]*"
+    | {_QUOTED}
     | (?<!\S)[^\s/]*/\S*[^\s:,;)]                      # a path or a URL
     | \b\d(?:[\w.,-]*\w)?                              # a number, or a revision
-    | \b[0-9a-f]{8,}\b
+    | \b[0-9a-f]{{8,}}\b
     """,
     re.VERBOSE,
 )
@@ -144,7 +145,9 @@ def _messages(entry: Entry) -> Iterator[tuple[str, str]]:
 def _remedy(entry: Entry, label: str, message: str) -> Remedy:
     if label == "failed" and "compared_revisions" in entry.result.details:
         return TWO_STORES  # the message does not say which of them it is about
-    return remedy_for(entry.step, label, _without_names(message, entry.result))
+    # Only our own words may choose a command, and a name can hold any words.
+    own_words = re.sub(_QUOTED, _BLANK, _without_names(message, entry.result))
+    return remedy_for(entry.step, label, own_words)
 
 
 def _keep(names: list[str], name: str, most: int) -> None:
@@ -153,7 +156,8 @@ def _keep(names: list[str], name: str, most: int) -> None:
 
 
 def _without_names(message: str, result: Result) -> str:
-    for name in (result.model, *result.files[1:]):
+    # The longest first, since a data file's name often begins with its model's.
+    for name in sorted((result.model, *result.files[1:]), key=len, reverse=True):
         if "." in name or "/" in name:  # blanking a name like "model" would blank ordinary words
             message = message.replace(name, _BLANK)
     return message

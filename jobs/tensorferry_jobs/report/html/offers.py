@@ -8,12 +8,11 @@ from glob import escape
 from typing import NamedTuple
 
 from tensorferry_jobs.report.command import Command, Variable, Word
-from tensorferry_jobs.report.steps import Place, Step
+from tensorferry_jobs.report.steps import SELECTING, Place, Step
 from tensorferry_jobs.report.summary import Summary
 
 MOST_NAMES = 20  # in one command
 
-_SELECTING = ("--include", "--exclude", "--files-from")
 _REPORTING = ("--report", "--html")  # a retry of a few models must not replace the whole run's
 # The other jobs decide about one model by looking at the rest, so they run again as a whole.
 _NARROWABLE = ("migrate", "verify", "restore", "copy", "export", "scrub")
@@ -23,6 +22,14 @@ _ORIGINALS = Variable(
     "the source that they came from, which tensorferry show --json gives as their origin. "
     "If that has a prefix, pass it as --prefix, and take it off the names",
 )
+_DELETES = "This deletes data, and cannot be undone."
+_CAUTIONS = {  # by the job or the flag that calls for each
+    "--yes": _DELETES,
+    "prune": _DELETES,
+    "--accept-losses": "This gives up on what is lost, and cannot be undone.",
+    "--overwrite": "This replaces what the target has under the same names.",
+    "--grace": "A `--grace` under 4 days is safe only while no other run writes to the store.",
+}
 
 
 class Offer(NamedTuple):
@@ -57,7 +64,7 @@ class Case:
 
 
 def to_go_on(summary: Summary) -> Offer:
-    return Offer("The same command goes on from there", summary.job_file or summary.step.command)
+    return Offer("To finish, run it again", summary.job_file or summary.step.command)
 
 
 def for_real(summary: Summary) -> list[Offer]:
@@ -69,16 +76,20 @@ def for_real(summary: Summary) -> list[Offer]:
 
 
 def _really(command: Command) -> Offer:
-    if "--yes" in command.flags:
-        return Offer("To do it, which cannot be undone", command.adding("--yes"))
-    return Offer("To do it", command)
+    return Offer("To do it", command.adding("--yes") if "--yes" in command.flags else command)
+
+
+def cautions(summary: Summary, command: Command) -> list[str]:
+    """What a reader must know before pasting a command. A job file's are those of its steps."""
+    if "--dry-run" in command.options:
+        return []
+    runs = [step.command for step in summary.steps] if command.name == "run" else [command]
+    words = {word for each in runs for word in (each.name, *each.options)}
+    return list(dict.fromkeys(text for word, text in _CAUTIONS.items() if word in words))
 
 
 def retry(case: Case) -> list[Offer]:
-    command = _again(case)
-    if "--yes" in command.options:
-        return [Offer("Run it again, which cannot be undone", command)]
-    return [Offer("Run it again", command)]
+    return [Offer("Run it again", _again(case))]
 
 
 def retry_with(flag: str, case: Case) -> list[Offer]:
@@ -111,7 +122,7 @@ def repair(case: Case) -> list[Offer]:
 
 def write_off(case: Case) -> list[Offer]:
     command = _on("repair", case.store).adding("--accept-losses")
-    return [Offer("To write off all that the store has lost, for good", command)]
+    return [Offer("To write off all that the store has lost", command)]
 
 
 def verify_each(case: Case) -> list[Offer]:
@@ -121,7 +132,9 @@ def verify_each(case: Case) -> list[Offer]:
 def copy(case: Case) -> list[Offer]:
     first, second = (place for _, place in _places(case))
     options = {"--store-option": first.options, "--target-option": second.options}
-    return [Offer("Copy them", Command("copy", (first.word, second.word), _given(options)))]
+    command = Command("copy", (first.word, second.word), _given(options))
+    command = _only(command, case.names) if case.is_named else _selecting_as(case.step, command)
+    return [Offer("Copy them", command)]
 
 
 def restore_apart(case: Case) -> list[Offer]:
@@ -139,11 +152,8 @@ def migrate(case: Case) -> list[Offer]:
     command, names = _migration(case)
     if case.is_named:
         command = _only(command.without("--exclude"), names)
-    else:  # what the step left out on purpose stays out
-        own = case.step.command.options
-        selection = {flag: own[flag] for flag in _SELECTING if flag in own}
-        if selection and "source" in case.step.places:
-            command = replace(command, options={**command.options, **selection})
+    elif "source" in case.step.places:
+        command = _selecting_as(case.step, command)
     return [Offer("Store them", command)]
 
 
@@ -161,7 +171,7 @@ def store_changes(case: Case) -> list[Offer]:
     command = command.adding("--force")
     if case.is_named:
         return [Offer("Store them", _only(command.without("--exclude"), names))]
-    command = command.without(*_SELECTING)
+    command = command.without(*SELECTING)
     if case.report and case.step.job == "verify":
         return [Offer("Store all that failed", command.adding("--files-from", case.report))]
     is_verify = case.step.job == "verify"
@@ -237,6 +247,12 @@ def _migration(case: Case) -> tuple[Command, Sequence[str]]:
 
 def _only(command: Command, names: Iterable[str]) -> Command:
     return command.adding("--include", *map(escape, names))
+
+
+def _selecting_as(step: Step, command: Command) -> Command:
+    """What the step left out on purpose stays out."""
+    selection = {flag: words for flag, words in step.command.options.items() if flag in SELECTING}
+    return replace(command, options={**command.options, **selection})
 
 
 def _on(job: str, store: Place) -> Command:

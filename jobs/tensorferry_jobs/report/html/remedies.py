@@ -36,7 +36,7 @@ class Remedy:
 
 def _passing(flag: str, title: str, advice: str) -> Remedy:
     """The remedy for the messages that name a flag."""
-    return Remedy(title, advice, partial(offers.retry_with, flag), flag, flag)
+    return Remedy(title, advice, partial(offers.retry_with, flag), rf"(?<![^\s`]){flag}\b", flag)
 
 
 _REPAIR = Remedy(
@@ -51,7 +51,7 @@ _WRITE_OFF = Remedy(
     "These revisions cannot be brought back from the store. Put their records back from a backup, "
     "or migrate the originals again. Writing them off cannot be undone.",
     offers.write_off,
-    r"--accept-losses",
+    r"pass --accept-losses to write|`repair --accept-losses`",
 )
 _MEMORY = Remedy(
     "Give the workers more memory",
