@@ -29,7 +29,7 @@ def cli(capsys):
 def test_a_migration_from_start_to_end(cli, source, store, target, tmp_path):
     code, out, err = cli("migrate", source, store, "--report", tmp_path / "r.jsonl")
     assert (code, err) == (0, "")
-    assert out.startswith("migrate: 5 done | 6 files")
+    assert out.startswith("migrate: 5 done | 5 models in 6 files, ")
     rows = [json.loads(line) for line in (tmp_path / "r.jsonl").read_text().splitlines()]
     row = next(row for row in rows if row["model"] == "ext/m.onnx")
     assert (row["files"][1], row["format"], row["status"], row["error"]) == (

@@ -54,8 +54,8 @@ class _Lines(Progress):
         rate = max(self.done, 0) / (now - self._began)
         left = timedelta(seconds=round((self.expected - self.done) / rate)) if rate else "?"
         print(
-            f"{datetime.now():%Y-%m-%d %H:%M:%S} {self.job}: {counted(self.files, 'file')}, "
-            f"{size_text(max(self.done, 0))} of {size_text(self.expected)} found so far, "
+            f"{datetime.now():%Y-%m-%d %H:%M:%S} {self.job}: {counted(self.files, 'file')} done; "
+            f"{size_text(max(self.done, 0))} of the {size_text(self.expected)} found so far, "
             f"{size_text(rate)}/s, {left} left",
             file=sys.stderr,
             flush=True,

@@ -55,7 +55,12 @@ class Step:
     @property
     def amounts(self) -> str:
         tally = self.tally
-        parts = [counted(tally.files, "file"), size_text(tally.size)]
+        subjects, files = counted(tally.results, "model"), counted(tally.files, "file")
+        if self.job == "delete-originals":  # its results are files
+            subjects = files
+        elif tally.files > tally.results:
+            subjects += f" in {files}"
+        parts = [subjects, size_text(tally.size)]
         if tally.written:
             parts.append(f"{size_text(tally.written)} written")
         if tally.freed:

@@ -191,8 +191,20 @@ def test_each_job_has_its_own_result(run, source, store):
     assert figures("repair", "models.zarr") == ["1 record brought back"]
     assert figures("forget", "second.zarr", "a.onnx", "--yes")[0] == "2 revisions removed"
     deleting = "delete-originals", "models.zarr", "--source", "source"
-    assert figures(*deleting) == ["6 files to delete", f"{size} to be freed", "0 kept"]
-    assert figures(*deleting, "--yes") == ["6 files deleted", f"{size} freed", "0 kept"]
+    assert figures(*deleting) == ["6 files to delete", f"{size} to be freed", "0 files kept"]
+    assert figures(*deleting, "--yes") == ["6 files deleted", f"{size} freed", "0 files kept"]
+
+
+def test_models_and_files_are_counted_apart(run, source):
+    run("migrate", "source", "models.zarr")
+    assert " | 5 models, " in run("prune", "models.zarr").printed[-1]  # it sees no data file
+    flip(source / "ext/m.bin", 10)
+
+    page = run("delete-originals", "models.zarr", "--source", "source")
+
+    going, _, kept = page.figures
+    assert " | 6 files, " in page.printed[-1]
+    assert int(going.split()[0]) + int(kept.split()[0]) == 6
 
 
 def flow_of(report):

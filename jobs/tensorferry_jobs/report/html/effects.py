@@ -113,9 +113,9 @@ class Effects:
         match step.job, step.dry_run:
             case "delete-originals", is_dry:
                 going = tally.counts["to do" if is_dry else "done"]
-                kept = tally.results - going - tally.counts["unchanged"]
+                kept = tally.files - going - tally.counts["unchanged"]
                 deleted = Figure(counted(going, "file"), "to delete" if is_dry else "deleted")
-                return [deleted, freed, Figure(f"{kept:,}", "kept")]
+                return [deleted, freed, Figure(counted(kept, "file"), "kept")]
             case "forget", True:  # its dry run does not work out what would be freed
                 return deeds or [Figure("Nothing", "to remove")]
             case "prune" | "forget", _:
