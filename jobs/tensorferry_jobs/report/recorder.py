@@ -39,6 +39,7 @@ class Recorder(Report):
         self.has_begun = False
         self._copy: IO[bytes] | None = None
         self._page: Page | None = None
+        self._made_at = datetime.now(UTC)  # the first step is under way well before `begin`
         self._began = self._renew_at = 0.0
 
     def begin(self) -> None:
@@ -51,7 +52,7 @@ class Recorder(Report):
         if self._html:
             from tensorferry_jobs.report.html import Page
 
-            self._page = Page(self.summary, datetime.now(UTC))
+            self._page = Page(self.summary, self._made_at)
             # Replace the page now, or a killed run would leave the last run's good news in place.
             self._html.reset(self._page.render())
         if self._lines and self._lines.root.remote:

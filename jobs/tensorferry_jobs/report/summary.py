@@ -64,6 +64,10 @@ class Summary:
         return all(step.state in ("finished", "not planned") for step in self.steps)
 
     @property
+    def seconds(self) -> float:
+        return sum(step.seconds for step in self.steps)
+
+    @property
     def report(self) -> Word | None:
         """The run's JSON Lines, unless they went down a pipe or were not asked for."""
         command = self.job_file or self.step.command

@@ -2,12 +2,13 @@
 
 import re
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 
 import tensorferry_jobs as jobs
 from tensorferry.errors import RunError
-from tensorferry_jobs.report import recorder
+from tensorferry_jobs.report import recorder, summary
 from tensorferry_jobs.report.html.causes import MOST_CAUSES
 from tensorferry_jobs.report.html.flow import Flow
 from tensorferry_jobs.report.html.timeline import Timeline
@@ -235,6 +236,17 @@ def test_the_bytes_that_came_in_are_all_accounted_for(run, tmp_path, store):
     revisions = sum(map(len, tree(source).values())) + len(as_safetensors(fine))
     assert page.texts(".//div[@class='flow']/p") == [f"Where {size_text(revisions)} went:"]
     assert page.texts(".//div[@class='flow']//b")[0] + " written" in page.printed[-1]
+
+
+def test_the_run_takes_as_long_as_its_steps(monkeypatch):
+    clock = SimpleNamespace(monotonic=iter([0, 50, 50, 70]).__next__)
+    monkeypatch.setattr(summary, "time", clock)
+
+    page = Reading(page_of(("migrate", [result("a")]), ("verify", [result("a")])))
+
+    steps = [each.split(" · ")[1] for each in page.texts(".//p[@class='amounts muted']")]
+    assert steps == ["50.0 s", "20.0 s"]
+    assert " took 1 min 10 s " in page.texts(".//header/p")[0]
 
 
 def test_a_store_that_adds_bytes_says_so():
