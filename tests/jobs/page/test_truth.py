@@ -8,6 +8,7 @@ import pytest
 
 import tensorferry_jobs as jobs
 from tensorferry.errors import RunError
+from tensorferry_jobs.cli import execute
 from tensorferry_jobs.report import recorder, summary
 from tensorferry_jobs.report.html.causes import MOST_CAUSES
 from tensorferry_jobs.report.html.flow import Flow
@@ -149,6 +150,23 @@ def test_the_page_of_a_killed_run_claims_only_what_it_shows(run, source, tmp_pat
     run("verify", "models.zarr")
     counts = [Reading(each).texts(".//p[@class='counts']") for each in saved]
     assert counts == [[], *([f"{count} done"] for count in (1, 2, 3, 4, 5, 5))]
+
+
+def test_a_stopped_run_does_not_pass_its_counts_off_as_whole(
+    source, store, tmp_path, monkeypatch, capsys
+):
+    add = recorder.Recorder.add
+
+    def add_and_stop(self, each):
+        add(self, each)
+        raise RunError("stop")
+
+    jobs.migrate(source, store, fsync=False)
+    monkeypatch.setattr(recorder.Recorder, "add", add_and_stop)
+    execute(["migrate", str(source), str(store), "--html", str(tmp_path / "page.html")])
+
+    assert capsys.readouterr().out.startswith("migrate (unfinished): at least 1 unchanged | ")
+    assert "These figures are lower bounds" in Reading(tmp_path / "page.html").steps[0]
 
 
 def test_a_call_from_python_names_its_places_even_inside_a_handler(source, store, tmp_path):
