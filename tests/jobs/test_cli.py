@@ -62,6 +62,12 @@ def test_exit_codes(cli, source, store, tmp_path):
         assert (code, out, "rror: " in err) == (2, "", True), wrong
 
 
+def test_verify_with_two_places_points_to_its_flag(cli, source, store):
+    code, _, err = cli("verify", store, source)
+    assert (code, "verify STORE --source SOURCE" in err) == (2, True)
+    assert "--source" not in cli("verify", store, "--workers", "many")[2]
+
+
 def test_ls_lists_models_and_a_models_history(cli, source, store):
     cli("migrate", source, store)
     put(source / "a.onnx", linear_model(7))

@@ -32,6 +32,8 @@ def execute(arguments: Sequence[str] | None = None) -> int:
         return int(tensorferry.main(arguments, "tensorferry", standalone_mode=False) or 0)
     except click.ClickException as error:
         error.show()
+        if words and words[0] == "verify" and "unexpected extra argument" in error.message:
+            _say("To compare with the originals: tensorferry verify STORE --source SOURCE")
         # A command line that cannot be parsed must not leave an old `--deletable` list in force.
         if words and words[0] in ("verify", "run"):
             from tensorferry_jobs.cli.running import withdraw_lists
