@@ -141,13 +141,17 @@ class _Printer(Recorder):
         for cause, count in () if self._quiet else skipped.most_common():
             _say(printable(f"skipped {count:,}: {cause}"))
         # Workers report a whole batch at once, so a stop loses the results of those under way.
-        counts = f"{step.job}: {tally}" if finished else f"{step.job} (unfinished): at least {tally}"
+        counts = (
+            f"{step.job}: {tally}" if finished else f"{step.job} (unfinished): at least {tally}"
+        )
         _say(f"{counts} | {step.amounts} | {step.seconds:.1f} s")
         # On standard error, so that scripts still find the summary on the last line.
         if not finished:
             _say("  work that was under way is not counted, and some may be finished", err=True)
         if step.job == "delete-originals" and tally.counts["to do"]:
             _say("  nothing was deleted; that needs --yes, and no --dry-run", err=True)
+        if tally.waiting:
+            _say("  a `prune` after the grace period (--grace, 7d by default) frees that", err=True)
         for layout, cost in tally.estimates():
             _say(f"  {layout + ':':<8} {cost}", err=True)
 

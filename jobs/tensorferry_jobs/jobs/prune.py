@@ -6,6 +6,7 @@ Example:
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -113,7 +114,8 @@ def _of_open(run: Run, visit: StoreVisit, pruning: _Pruning) -> Iterator[Result]
         for each in collect.unmarked(audit, pruning.grace)
         if visit.is_selected(each.id.key)
     )
-    yield from visit.reporting(_retirements(run, visit, pruning, []))
+    waiting = collect.waiting(audit, pruning.grace)
+    yield from visit.reporting(_noting(waiting, visit, _retirements(run, visit, pruning, [])))
 
 
 def _of_compact(run: Run, visit: StoreVisit, pruning: _Pruning, sweep: Sweep) -> Iterator[Result]:
@@ -131,7 +133,22 @@ def _of_compact(run: Run, visit: StoreVisit, pruning: _Pruning, sweep: Sweep) ->
             yield from merged([result, changed.pop(name)]) if name in changed else [result]
         yield from changed.values()
 
-    yield from visit.reporting(every_model())
+    yield from visit.reporting(_noting(sweep.waiting, visit, every_model()))
+
+
+def _noting(
+    waiting: Counter[str], visit: StoreVisit, results: Iterator[Result]
+) -> Iterator[Result]:
+    """Say what the grace period keeps of each model, even of one that has no revision left."""
+    notes = {
+        visit.audit.name_of(key) or key: {"waiting_bytes": size}
+        for key, size in waiting.items()
+        if size and visit.is_selected(key)
+    }
+    for result in results:
+        result.details |= notes.pop(result.model, {})
+        yield result
+    yield from (Result(name, details=note).end("unchanged") for name, note in notes.items())
 
 
 def _retirements(

@@ -65,6 +65,8 @@ class Step:
             parts.append(f"{size_text(tally.written)} written")
         if tally.freed:
             parts.append(f"{size_text(tally.freed)} {'to be freed' if self.dry_run else 'freed'}")
+        if tally.waiting:
+            parts.append(f"{size_text(tally.waiting)} kept for the grace period")
         return ", ".join(parts)
 
     @property

@@ -55,6 +55,7 @@ class Tally:
     size: int = 0
     written: int = 0
     freed: int = 0  # in a dry run, what would be
+    waiting: int = 0  # the bytes that `prune` left until the grace period has passed
     pending_bytes: int = 0
     estimate: defaultdict[str, Counter[str]] = field(  # of a dry run, by layout
         default_factory=lambda: defaultdict(Counter)
@@ -71,6 +72,7 @@ class Tally:
         self.written += result.written_bytes
         freed = result.details.get("freed_bytes")
         self.freed += freed or 0
+        self.waiting += result.details.get("waiting_bytes", 0)
         if result.pending:
             self.pending_bytes += result.bytes if freed is None else freed
         for layout, cost in result.details.get("estimate", {}).items():

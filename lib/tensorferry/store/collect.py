@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -59,6 +60,14 @@ def unmarked(audit: Audit, grace: timedelta) -> Iterator[Garbage]:
         if audit.is_superseded(commit.id) or _is_idle(audit.retired_at(commit.id), grace)
     ]
     return (each for each in found if audit.may_delete_from(each.id.key))
+
+
+def waiting(audit: Audit, grace: timedelta) -> Counter[str]:
+    """By model's key, the bytes of an open store that only the grace period keeps."""
+    sizes: Counter[str] = Counter()
+    for each in set(unmarked(audit, timedelta(0))).difference(unmarked(audit, grace)):
+        sizes[each.id.key] += sum(info.size for info in audit.store.listing(f"{each.id.group}/"))
+    return sizes
 
 
 def retire(audit: Audit, garbage: Sequence[Garbage]) -> None:

@@ -83,8 +83,19 @@ class _Use:
 class Sweep:
     """Make one, `mark` what each of its roots holds, and then remove its garbage."""
 
-    def __init__(self, store: Store, grace: timedelta, retiring: Collection[Commit] = ()) -> None:
-        """`retiring` has the records that a dry run takes for retired just now."""
+    def __init__(
+        self,
+        store: Store,
+        grace: timedelta,
+        retiring: Collection[Commit] = (),
+        waiting: Counter[str] | None = None,
+    ) -> None:
+        """`retiring` has the records that a dry run takes for retired just now.
+
+        `garbage` and `expired` add to `waiting`, by model's key, the bytes that they leave only
+        because the grace period has not passed.
+        """
+        self.waiting: Counter[str] = Counter() if waiting is None else waiting
         began = clock.now()
         self._grace, self._began = grace.total_seconds(), began.timestamp()
         self.audit, self._retired = _list_records(store)
@@ -94,6 +105,7 @@ class Sweep:
         # What `garbage` and `expired` leave of forgotten models: packs, folders and records.
         self.condemned_left = 0
         self._marked: set[int] = set()  # hashes of keys: a collision only keeps garbage a while
+        self._marked_by_retired: set[int] = set()  # those of them that no live record needs
         self._uses: defaultdict[str, _Use] = defaultdict(_Use)
 
     def _lost_and_retired(self) -> Iterator[Commit]:
@@ -105,8 +117,8 @@ class Sweep:
                     yield copy.read(self.audit.store.storage, stray.id)[0]
 
     def again(self, retiring: Collection[Commit] = ()) -> Sweep:
-        """Start afresh, after this run has changed the store."""
-        return Sweep(self.audit.store, timedelta(seconds=self._grace), retiring)
+        """Start afresh, after this run has changed the store. The two share `waiting`."""
+        return Sweep(self.audit.store, timedelta(seconds=self._grace), retiring, self.waiting)
 
     @property
     def may_run(self) -> bool:
@@ -152,7 +164,12 @@ class Sweep:
 
     def mark(self, holding: Holding) -> None:
         commit = holding.commit
-        self._marked.update(map(hash, [*holding.units, copy.key_of(commit.id)]))
+        marks = set(map(hash, [*holding.units, copy.key_of(commit.id)]))
+        if self.is_live(commit):
+            self._marked_by_retired -= marks
+        else:
+            self._marked_by_retired |= marks - self._marked
+        self._marked |= marks
         # To save memory, leave out a small model that borrows nothing. It lends nothing either.
         borrows = any(not unit.startswith(commit.group) for unit in holding.units)
         if not self.is_live(commit) or not (borrows or commit.size > SKETCHED_ABOVE):
@@ -213,6 +230,8 @@ class Sweep:
                 or not is_selected(revision.key)
             ):
                 dead = []
+            if waiting := sum(each.size for each in objects if self._is_waiting(each)):
+                self.waiting[revision.key] += waiting
             going = {each.name for each in dead}
             staying = {unit_of(each.name) for each in objects if each.name not in going}
             self.condemned_left += len(staying & self._condemned(objects))
@@ -221,13 +240,20 @@ class Sweep:
                 yield revision.key, dead
 
     def _is_dead(self, info: FileInfo) -> bool:
-        unit = barred_unit(info.name) or unit_of(info.name)
-        return hash(unit) not in self._marked and self._is_old(info)
+        return _mark_of(info) not in self._marked and self._is_old(info)
+
+    def _is_waiting(self, info: FileInfo) -> bool:
+        mark = _mark_of(info)
+        if mark in self._marked:
+            return bool(self._grace) and mark in self._marked_by_retired
+        return not self._is_old(info)
 
     def expired(self, *, may_go: bool) -> Iterator[tuple[str, list[FileInfo]]]:
         """By model's key, the retired records whose grace has passed. They go after all else."""
         records = set()
         for commit in self._retired_records():
+            if self._grace and not self._has_expired(commit):
+                self.waiting[commit.key] += self._retired[commit.retired_name].size
             if may_go and self._has_expired(commit):
                 records.add(commit.retired_name)
             elif self.audit.is_forgotten(commit.id):  # a tiny model's bytes are in its record
@@ -261,6 +287,10 @@ def _revision_of(key: str) -> RevisionId:
     """The revision in whose group an object lies."""
     model, _, rest = key.removeprefix(MODELS).partition("@")
     return RevisionId(model, rest.partition("/")[0])
+
+
+def _mark_of(info: FileInfo) -> int:
+    return hash(barred_unit(info.name) or unit_of(info.name))
 
 
 def _group_of(info: FileInfo) -> str:

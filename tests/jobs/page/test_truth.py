@@ -15,7 +15,7 @@ from tensorferry_jobs.report.html.flow import Flow
 from tensorferry_jobs.report.html.timeline import Timeline
 from tensorferry_jobs.report.terminal import size_text
 from tests.archives import flip, group_of, linear_model, put, records_of, tree
-from tests.jobs.compact.models import as_safetensors, backbone, checkpoint, size_of, tuned
+from tests.jobs.compact.models import as_safetensors, backbone, checkpoint, noise, size_of, tuned
 from tests.jobs.page.support import (
     BEGAN,
     Reading,
@@ -212,6 +212,31 @@ def test_each_job_has_its_own_result(run, source, store):
     deleting = "delete-originals", "models.zarr", "--source", "source"
     assert figures(*deleting) == ["6 files to delete", f"{size} to be freed", "0 files kept"]
     assert figures(*deleting, "--yes") == ["6 files deleted", f"{size} freed", "0 files kept"]
+
+
+@pytest.mark.parametrize("cause", ["retired", "forgotten", "uncommitted"])
+def test_prune_says_what_the_grace_period_keeps(run, tmp_path, store, cause):
+    layout = () if cause == "uncommitted" else ("--compact",)
+    for name, seed in ("other", 0), ("m", 1), ("m", 2):
+        put(tmp_path / "in" / name, as_safetensors(backbone() | {"own": noise(seed)}))
+        run("migrate", "in", store, "--no-fsync", *layout)
+    assert "grace period" not in run("prune", store).steps[0]
+    if cause == "forgotten":
+        run("forget", store, "m", "--yes")
+    elif cause == "uncommitted":
+        put(store / "models/new@000001-aa/w/c.0", bytes(5000))
+
+    page = run("prune", store, *(("--keep", "1") if cause == "retired" else ()))
+
+    def total(key, **options):
+        return sum(each.details.get(key, 0) for each in jobs.prune(store, **options))
+
+    assert total("waiting_bytes", include="other") == 0
+    waiting = total("waiting_bytes")
+    assert page.figures[-1] == f"{size_text(waiting)} kept for the grace period"
+    assert f", {page.figures[-1]} | " in page.printed[-1]
+    assert waiting == total("freed_bytes", grace="0s") > 0
+    assert total("waiting_bytes") == 0
 
 
 def test_models_and_files_are_counted_apart(run, source):

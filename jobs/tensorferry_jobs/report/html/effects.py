@@ -119,7 +119,9 @@ class Effects:
             case "forget", True:  # its dry run does not work out what would be freed
                 return deeds or [Figure("Nothing", "to remove")]
             case "prune" | "forget", _:
-                return [*(deeds or [Figure("Nothing", "to remove")]), freed]
+                waiting = Figure(size_text(tally.waiting), "kept for the grace period")
+                figures = [*(deeds or [Figure("Nothing", "to remove")]), freed]
+                return [*figures, waiting] if tally.waiting else figures
             case "repair", _:
                 return deeds or [Figure("Nothing", "to mend" if step.dry_run else "mended")]
             case "verify", False if step.is_quick:
