@@ -148,7 +148,8 @@ def _noting(
     for result in results:
         result.details |= notes.pop(result.model, {})
         yield result
-    yield from (Result(name, details=note).end("unchanged") for name, note in notes.items())
+    cause = "it has no revision, and what is left of it stays for the grace period"
+    yield from (Result(name, details=note).end("skipped", cause) for name, note in notes.items())
 
 
 def _retirements(

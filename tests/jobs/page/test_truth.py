@@ -235,6 +235,8 @@ def test_prune_says_what_the_grace_period_keeps(run, tmp_path, store, cause):
     waiting = total("waiting_bytes")
     assert page.figures[-1] == f"{size_text(waiting)} kept for the grace period"
     assert f", {page.figures[-1]} | " in page.printed[-1]
+    assert f'"note">{page.figures[-1]}<' in (tmp_path / "page.html").read_text()  # in its row
+    assert (" 2 unchanged" if cause != "forgotten" else " 1 unchanged") in page.printed[-1]
     assert waiting == total("freed_bytes", grace="0s") > 0
     assert total("waiting_bytes") == 0
 

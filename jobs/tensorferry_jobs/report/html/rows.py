@@ -17,7 +17,7 @@ from tensorferry_jobs.report.html.effects import deeds_of
 from tensorferry_jobs.report.steps import Step
 from tensorferry_jobs.report.summary import Entry
 from tensorferry_jobs.report.tally import LABELS
-from tensorferry_jobs.report.terminal import counted, printable
+from tensorferry_jobs.report.terminal import counted, printable, size_text
 
 PAGE_ROWS = 50
 
@@ -107,7 +107,9 @@ def _notes(entry: Entry) -> Iterator[str]:
     result, step = entry.result, entry.step
     if result.error:
         yield result.error.removeprefix(f"{result.model}: ")
-    yield from (f"warning: {warning}" for warning in result.warnings)
+    yield from (f"warning: {warning}" for warning in result.warnings if warning != result.error)
+    if waiting := result.details.get("waiting_bytes"):
+        yield f"{size_text(waiting)} kept for the grace period"
     # Every row of `verify` would say the same.
     for deed, subjects in deeds_of(step, result) if step.job != "verify" else ():
         note = f"{counted(len(subjects), deed.noun)} {deed.planned if step.dry_run else deed.done}"
