@@ -355,6 +355,15 @@ def test_a_copy_takes_no_more_than_was_compared(run, source, tmp_path, monkeypat
     assert revisions(tmp_path / "second.zarr") == 4
 
 
+@pytest.mark.parametrize("ending", [{"error": KeyboardInterrupt()}, {"dry_run": True}])
+def test_a_list_that_the_report_has_replaced_is_not_read_again(ending):
+    """It would select too few models, and the run would then pass for a whole one."""
+    paths = {"files_from": "/mnt/r.jsonl", "report": "/mnt/r.jsonl"}
+    page = Reading(page_of(("migrate", [result("a").postpone()]), **paths, **ending))
+
+    assert '--files-from "${NAMES:?}"' in page.commands[0]
+
+
 def test_a_stopped_run_offers_itself(run, source, tmp_path):
     page = run("run", job_file(tmp_path, migrate(), verify(include="late.onnx")))
     put(source / "late.onnx", linear_model())

@@ -22,6 +22,7 @@ _ORIGINALS = Variable(
     "the source that they came from, which tensorferry show --json gives as their origin. "
     "If that has a prefix, pass it as --prefix, and take it off the names",
 )
+_REPLACED_LIST = Variable("NAMES", "a copy of the list that this run replaced with its own report")
 _DELETES = "This deletes data, and cannot be undone."
 _CAUTIONS = {  # by the job or the flag that calls for each
     "--yes": _DELETES,
@@ -64,7 +65,7 @@ class Case:
 
 
 def to_go_on(summary: Summary) -> Offer:
-    return Offer("To finish, run it again", summary.job_file or summary.step.command)
+    return Offer("To finish, run it again", summary.job_file or _repeated(summary.step))
 
 
 def for_real(summary: Summary) -> list[Offer]:
@@ -72,7 +73,16 @@ def for_real(summary: Summary) -> list[Offer]:
     waiting = [step for step in summary.steps if step.dry_run and step.tally.counts["to do"]]
     if waiting and summary.job_file and "--dry-run" in summary.job_file.options:
         return [Offer("To run the steps", summary.job_file.without("--dry-run"))]
-    return [_really(step.command.without("--dry-run")) for step in waiting]
+    return [_really(_repeated(step).without("--dry-run")) for step in waiting]
+
+
+def _repeated(step: Step) -> Command:
+    """A run that read its names from an earlier report may have written its own over that."""
+    command = step.command
+    listed = command.options.get("--files-from")
+    if listed and listed == command.options.get("--report"):
+        return command.adding("--files-from", _REPLACED_LIST)
+    return command
 
 
 def _really(command: Command) -> Offer:
