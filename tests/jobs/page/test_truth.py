@@ -236,7 +236,7 @@ def test_prune_says_what_the_grace_period_keeps(run, tmp_path, store, cause):
     assert page.figures[-1] == f"{size_text(waiting)} kept for the grace period"
     assert f", {page.figures[-1]} | " in page.printed[-1]
     assert f'"note">{page.figures[-1]}<' in (tmp_path / "page.html").read_text()  # in its row
-    assert (" 2 unchanged" if cause != "forgotten" else " 1 unchanged") in page.printed[-1]
+    assert ("it has no revision" in page.steps[0]) == (cause != "retired")
     assert waiting == total("freed_bytes", grace="0s") > 0
     assert total("waiting_bytes") == 0
 
