@@ -29,7 +29,7 @@ def cli(capsys):
 def test_a_migration_from_start_to_end(cli, source, store, target, tmp_path):
     code, out, err = cli("migrate", source, store, "--report", tmp_path / "r.jsonl")
     assert (code, err) == (0, "")
-    assert out.startswith("migrate: 5 done | 6 files")
+    assert out.startswith("migrate: 5 done | 5 models in 6 files, ")
     rows = [json.loads(line) for line in (tmp_path / "r.jsonl").read_text().splitlines()]
     row = next(row for row in rows if row["model"] == "ext/m.onnx")
     assert (row["files"][1], row["format"], row["status"], row["error"]) == (
@@ -60,6 +60,12 @@ def test_exit_codes(cli, source, store, tmp_path):
     ):
         code, out, err = cli(*wrong)
         assert (code, out, "rror: " in err) == (2, "", True), wrong
+
+
+def test_verify_with_two_places_points_to_its_flag(cli, source, store):
+    code, _, err = cli("verify", store, source)
+    assert (code, "verify STORE --source SOURCE" in err) == (2, True)
+    assert "--source" not in cli("verify", store, "--workers", "many")[2]
 
 
 def test_ls_lists_models_and_a_models_history(cli, source, store):

@@ -13,6 +13,8 @@ from tensorferry_jobs.report.terminal import counted, size_text
 # A step of a dry run is "not planned" if it needs what an earlier step would have written.
 State = Literal["not run", "running", "finished", "stopped", "not planned"]
 
+SELECTING = ("--include", "--exclude", "--files-from")
+
 
 @dataclass(frozen=True)
 class Place:
@@ -43,13 +45,28 @@ class Step:
         return self.command.name
 
     @property
+    def has_selection(self) -> bool:
+        return any(flag in self.command.options for flag in (*SELECTING, "--slice"))
+
+    @property
+    def is_quick(self) -> bool:
+        return "--quick" in self.command.options
+
+    @property
     def amounts(self) -> str:
         tally = self.tally
-        parts = [counted(tally.files, "file"), size_text(tally.size)]
+        subjects, files = counted(tally.results, "model"), counted(tally.files, "file")
+        if self.job == "delete-originals":  # its results are files
+            subjects = files
+        elif tally.files > tally.results:
+            subjects += f" in {files}"
+        parts = [subjects, size_text(tally.size)]
         if tally.written:
             parts.append(f"{size_text(tally.written)} written")
         if tally.freed:
             parts.append(f"{size_text(tally.freed)} {'to be freed' if self.dry_run else 'freed'}")
+        if tally.waiting:
+            parts.append(f"{size_text(tally.waiting)} kept for the grace period")
         return ", ".join(parts)
 
     @property

@@ -2,18 +2,20 @@
 
 import re
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 
 import tensorferry_jobs as jobs
 from tensorferry.errors import RunError
-from tensorferry_jobs.report import recorder
+from tensorferry_jobs.cli import execute
+from tensorferry_jobs.report import recorder, summary
 from tensorferry_jobs.report.html.causes import MOST_CAUSES
 from tensorferry_jobs.report.html.flow import Flow
 from tensorferry_jobs.report.html.timeline import Timeline
 from tensorferry_jobs.report.terminal import size_text
 from tests.archives import flip, group_of, linear_model, put, records_of, tree
-from tests.jobs.compact.models import as_safetensors, backbone, checkpoint, size_of, tuned
+from tests.jobs.compact.models import as_safetensors, backbone, checkpoint, noise, size_of, tuned
 from tests.jobs.page.support import (
     BEGAN,
     Reading,
@@ -95,6 +97,20 @@ def test_known_damage_is_never_green(run, source):
     assert run("prune", "models.zarr").findings == ["Nothing failed"]
 
 
+def test_good_news_claims_only_what_the_run_looked_at(run, source, store):
+    run("migrate", "source", "models.zarr")
+    assert run("verify", "models.zarr").findings == ["Nothing is damaged or failed"]
+    flip(group_of(store, "a.onnx") / "w/c.0.0", 100)
+
+    assert run("migrate", "source", "models.zarr").findings == ["Nothing failed"]
+    assert run("verify", "models.zarr", "--quick").findings == [
+        "Nothing failed; a quick check reads no data"
+    ]
+    assert run("verify", "models.zarr", "--exclude", "a.onnx").findings == [
+        "Nothing is damaged or failed among the selected models"
+    ]
+
+
 def test_a_dry_run_is_always_marked(run, source, tmp_path):
     planned = run("run", job_file(tmp_path, migrate(), verify()), "--dry-run")
     assert planned.findings == ["A dry run, with 5 to do so far"]
@@ -136,6 +152,23 @@ def test_the_page_of_a_killed_run_claims_only_what_it_shows(run, source, tmp_pat
     assert counts == [[], *([f"{count} done"] for count in (1, 2, 3, 4, 5, 5))]
 
 
+def test_a_stopped_run_does_not_pass_its_counts_off_as_whole(
+    source, store, tmp_path, monkeypatch, capsys
+):
+    add = recorder.Recorder.add
+
+    def add_and_stop(self, each):
+        add(self, each)
+        raise RunError("stop")
+
+    jobs.migrate(source, store, fsync=False)
+    monkeypatch.setattr(recorder.Recorder, "add", add_and_stop)
+    execute(["migrate", str(source), str(store), "--html", str(tmp_path / "page.html")])
+
+    assert capsys.readouterr().out.startswith("migrate (unfinished): at least 1 unchanged | ")
+    assert "These figures are lower bounds" in Reading(tmp_path / "page.html").steps[0]
+
+
 def test_a_call_from_python_names_its_places_even_inside_a_handler(source, store, tmp_path):
     try:
         raise OSError("the caller's own trouble")
@@ -143,7 +176,7 @@ def test_a_call_from_python_names_its_places_even_inside_a_handler(source, store
         jobs.migrate(source, store, html=tmp_path / "page.html")
 
     page = Reading(tmp_path / "page.html")
-    assert page.findings == ["Nothing is damaged or failed"]
+    assert page.findings == ["Nothing failed"]
     assert page.texts(".//header/dl") == [f"source {source} store {store}"]
 
 
@@ -177,8 +210,47 @@ def test_each_job_has_its_own_result(run, source, store):
     assert figures("repair", "models.zarr") == ["1 record brought back"]
     assert figures("forget", "second.zarr", "a.onnx", "--yes")[0] == "2 revisions removed"
     deleting = "delete-originals", "models.zarr", "--source", "source"
-    assert figures(*deleting) == ["6 files to delete", f"{size} to be freed", "0 kept"]
-    assert figures(*deleting, "--yes") == ["6 files deleted", f"{size} freed", "0 kept"]
+    assert figures(*deleting) == ["6 files to delete", f"{size} to be freed", "0 files kept"]
+    assert figures(*deleting, "--yes") == ["6 files deleted", f"{size} freed", "0 files kept"]
+
+
+@pytest.mark.parametrize("cause", ["retired", "forgotten", "uncommitted"])
+def test_prune_says_what_the_grace_period_keeps(run, tmp_path, store, cause):
+    layout = () if cause == "uncommitted" else ("--compact",)
+    for name, seed in ("other", 0), ("m", 1), ("m", 2):
+        put(tmp_path / "in" / name, as_safetensors(backbone() | {"own": noise(seed)}))
+        run("migrate", "in", store, "--no-fsync", *layout)
+    assert "grace period" not in run("prune", store).steps[0]
+    if cause == "forgotten":
+        run("forget", store, "m", "--yes")
+    elif cause == "uncommitted":
+        put(store / "models/new@000001-aa/w/c.0", bytes(5000))
+
+    page = run("prune", store, *(("--keep", "1") if cause == "retired" else ()))
+
+    def total(key, **options):
+        return sum(each.details.get(key, 0) for each in jobs.prune(store, **options))
+
+    assert total("waiting_bytes", include="other") == 0
+    waiting = total("waiting_bytes")
+    assert page.figures[-1] == f"{size_text(waiting)} kept for the grace period"
+    assert f", {page.figures[-1]} | " in page.printed[-1]
+    assert f'"note">{page.figures[-1]}<' in (tmp_path / "page.html").read_text()  # in its row
+    assert ("it has no revision" in page.steps[0]) == (cause != "retired")
+    assert waiting == total("freed_bytes", grace="0s") > 0
+    assert total("waiting_bytes") == 0
+
+
+def test_models_and_files_are_counted_apart(run, source):
+    run("migrate", "source", "models.zarr")
+    assert " | 5 models, " in run("prune", "models.zarr").printed[-1]  # it sees no data file
+    flip(source / "ext/m.bin", 10)
+
+    page = run("delete-originals", "models.zarr", "--source", "source")
+
+    going, _, kept = page.figures
+    assert " | 6 files, " in page.printed[-1]
+    assert int(going.split()[0]) + int(kept.split()[0]) == 6
 
 
 def flow_of(report):
@@ -211,6 +283,17 @@ def test_the_bytes_that_came_in_are_all_accounted_for(run, tmp_path, store):
     assert page.texts(".//div[@class='flow']//b")[0] + " written" in page.printed[-1]
 
 
+def test_the_run_takes_as_long_as_its_steps(monkeypatch):
+    clock = SimpleNamespace(monotonic=iter([0, 50, 50, 70]).__next__)
+    monkeypatch.setattr(summary, "time", clock)
+
+    page = Reading(page_of(("migrate", [result("a")]), ("verify", [result("a")])))
+
+    steps = [each.split(" · ")[1] for each in page.texts(".//p[@class='amounts muted']")]
+    assert steps == ["50.0 s", "20.0 s"]
+    assert " took 1 min 10 s " in page.texts(".//header/p")[0]
+
+
 def test_a_store_that_adds_bytes_says_so():
     page = Reading(page_of(("migrate", [result("a", bytes=1000, written_bytes=3000)])))
 
@@ -222,7 +305,8 @@ def test_a_store_that_adds_bytes_says_so():
 @pytest.mark.parametrize(
     ("results", "error", "findings"),
     [
-        ([result("a")], None, ["Nothing is damaged or failed"]),
+        ([result("a")], None, ["Nothing failed"]),
+        ([result("a"), result("b", "skipped", "no")], None, ["Nothing failed; 1 skipped"]),
         ([], None, ["migrate found no models"]),
         ([result("a", "skipped", "no")], None, ["migrate skipped every model"]),
         ([result("a", warnings=["hm"])], None, ["Nothing failed; 1 with a warning"]),
@@ -236,7 +320,7 @@ def test_the_heading_says_how_the_run_went(results, error, findings):
     page = Reading(page_of(("migrate", results), error=error))
 
     assert page.findings == findings
-    assert page.is_green == (findings == ["Nothing is damaged or failed"])
+    assert page.is_green == (findings[0] in ("Nothing failed", "Nothing failed; 1 skipped"))
 
 
 def test_damage_with_no_revision_is_not_said_to_be_stored():
@@ -260,6 +344,13 @@ def test_causes_differ_by_their_words_and_status_codes():
         "…: HTTP 503 after … tries",
     ]
     assert page.texts(".//li/button") == ["Show 6", "Show 4", "Show 2"]
+
+
+def test_a_data_files_name_is_blanked_whole():
+    files = ([f"{stem}.onnx", f"{stem}.onnx.data"] for stem in "ab")
+    results = [result(each[0], "failed", f"{each[1]} is cut", files=each) for each in files]
+
+    assert Reading(page_of(("migrate", results))).texts(".//p[@class='cause']") == ["… is cut"]
 
 
 def test_endless_causes_share_one_line():

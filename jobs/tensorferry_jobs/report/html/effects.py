@@ -113,16 +113,18 @@ class Effects:
         match step.job, step.dry_run:
             case "delete-originals", is_dry:
                 going = tally.counts["to do" if is_dry else "done"]
-                kept = tally.results - going - tally.counts["unchanged"]
+                kept = tally.files - going - tally.counts["unchanged"]
                 deleted = Figure(counted(going, "file"), "to delete" if is_dry else "deleted")
-                return [deleted, freed, Figure(f"{kept:,}", "kept")]
+                return [deleted, freed, Figure(counted(kept, "file"), "kept")]
             case "forget", True:  # its dry run does not work out what would be freed
                 return deeds or [Figure("Nothing", "to remove")]
             case "prune" | "forget", _:
-                return [*(deeds or [Figure("Nothing", "to remove")]), freed]
+                waiting = Figure(size_text(tally.waiting), "kept for the grace period")
+                figures = [*(deeds or [Figure("Nothing", "to remove")]), freed]
+                return [*figures, waiting] if tally.waiting else figures
             case "repair", _:
                 return deeds or [Figure("Nothing", "to mend" if step.dry_run else "mended")]
-            case "verify", False if "--quick" in step.command.options:
+            case "verify", False if step.is_quick:
                 found = Figure(counted(tally.counts["done"], "model"), "found in place")
                 return [found, Figure("No data", "read")]
             case "verify", False:
