@@ -15,6 +15,7 @@ from tensorferry.blob import Memory
 from tensorferry.formats.mlnet.build import chain, component, model, write_model
 from tensorferry.formats.mlnet.codecs import CODECS, ColumnType
 from tensorferry.formats.mlnet.component import Component, numbered
+from tensorferry.formats.mlnet.components.lookups import Table
 from tensorferry.formats.mlnet.components.ngrams import Dictionary
 from tensorferry.formats.mlnet.embedded import Embedded, SavedModel
 from tensorferry.formats.mlnet.forest import Forest
@@ -175,8 +176,14 @@ def multiclass(predictor, labels):
     return chain(prediction("MulticlassPredXfer", predictor, 3, labels), to_value)
 
 
-def one_versus_all(mode):
-    children = {name: calibrated(linear(3), platt()) for name in numbered("SubPredictor", 3)}
+def step_at_30():
+    """An isotonic calibrator whose probability is 0 for any score below 30."""
+    pieces = Values.of("float32", [[-1, 30, 0], [31, 32, 1]])
+    return component("PAVCaliExec", (1, 1), {"float_size": 4, "count": 2, "pieces": pieces})
+
+
+def one_versus_all(mode, calibrator=platt):
+    children = {name: calibrated(linear(3), calibrator()) for name in numbered("SubPredictor", 3)}
     return component("OVAExec", (1, 1), {"float_size": 4, "mode": mode, "classes": 3}, children)
 
 
@@ -504,6 +511,45 @@ def _old_text_cases():
     )
 
 
+def _edge_cases():
+    steps = [multiclass(one_versus_all(1, step_at_30), terms(3))]
+    yield "every probability 0", case(FEATURES, steps, _BINARY[:2])
+    steps, huge = [multiclass(one_versus_all(2), terms(3))], [[1e9, 0, 0], [-INF, 0, 0], [1, 2, 3]]
+    yield "softmax of huge scores", case(FEATURES, steps, _BINARY[:2], Features=huge)
+
+    schema = Schema([Column("Key", typed()), Column("Value", typed())])
+    table = Table(schema, Values.of("float32", [0, NAN, 1]), learned(3))
+    step = mapping("ValueMappingTransformer", (1, 1), pair("V", "Features"))
+    step.fields["DefaultMap.idv"] = table
+    yield "look-up of NaN", case(FEATURES, [step], "V")
+
+    for words in (terms(3), Values.of("float32", [7, 5, 6])):
+        again = to_key("K", "K", Values.of("uint32", [3, 1]), as_text=1)
+        again.children["Vocabulary"]["vocabularies"][0]["type"] = typed("uint32", keys=3)
+        back = mapping("KeyToValueTransform", (1, 1), pair("V", "K"))
+        columns, steps = (
+            [Column("T", typed(words.element_type))],
+            [to_key("K", "T", words), again, back],
+        )
+        yield (
+            f"keys of keys of {words.element_type}",
+            case(columns, steps, "KV", T=words.array().tolist()),
+        )
+
+    fields = {"normalizes": 1, "fields": 1, "features": 3, "rank": 4, "latent_count": 12}
+    fields |= {"weights": learned(3), "latent_weights": learned(3, 1, 4)}
+    machine = {"Model": component("FieldAwareFactMacPredict", (1, 1), fields)}
+    fields = {"feature_columns": ["Features"], "threshold": learned(), "threshold_column": "Score"}
+    row = pair("Features", type=typed(), replacement=learned(1))
+    steps = [
+        one_hot("Features"),
+        mapping("NAReplaceTransform", (1, 2), row),
+        component("FAFMPredXfer", (1, 1), fields | {"TrainSchema": Schema(FEATURES)}, machine),
+    ]
+    columns = [Column("Features", typed("uint32", keys=3))]
+    yield "sparse row of zeros", case(columns, steps, _BINARY, Features=[0, 2])
+
+
 CASES = dict(
     itertools.chain(
         _predictor_cases(),
@@ -513,6 +559,7 @@ CASES = dict(
         _embedded_cases(),
         _old_model_cases(),
         _old_text_cases(),
+        _edge_cases(),
     )
 )
 

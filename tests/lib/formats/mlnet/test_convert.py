@@ -136,6 +136,12 @@ def _refusals():
         g (float[1, 3] Features) => (seq(float[1, 3]) y) { y = SequenceConstruct(Features) }"""
     step = p.onnx_step(p.onnx_model(zip_map), ["Features"], ["y"])
     yield "OnnxTransform at .* 'y' is a sequence", p.FEATURES, [step]
+    keyed, wide = [Column("K", p.typed("uint32", keys=9)), *p.FEATURES], p.typed("float32", 12)
+    mixed = [p.one_hot("K"), p.concat("K", "Features")]
+    cdf = p.normalizer("Features", wide, p.cdf(12, "float32", 0))
+    yield "is sparse, and it leaves the zeros .* as they are", keyed, [*mixed, cdf]
+    norm = p.mapping("GcnTransform", (1, 3), p.pair("Features", centred=1, norm="L2", scale=1.0))
+    yield "is sparse, and it leaves the zeros .* out of its norm", keyed, [*mixed, norm]
     yield "makes no columns", p.FEATURES, []
     copies = [p.mapping("CopyTransform", (1, 1), p.pair("Features")) for _ in range(1000)]
     yield "too many steps", p.FEATURES, copies
@@ -153,6 +159,12 @@ def test_a_step_that_cannot_be_converted_does_no_harm_if_no_output_needs_it():
     cast = p.mapping("ConvertTransform", (1, 4), p.pair("Label", kind=9))
     data = zipped([Column("Label", p.typed("string")), *p.FEATURES], cast, p.regression(3))
     assert list(run_onnx(export(data, "onnx"), [{"Features": [1, 2, 3]}])) == ["Score"]
+
+
+@pytest.mark.parametrize(("name", "warns"), [("cdf", True), ("log cdf, double", False)])
+def test_a_step_that_treats_a_sparse_input_differently_says_so(name, warns):
+    warnings = sound(p.CASES[name].data).contents.to_onnx(None).warnings
+    assert any("zeros of a sparse vector" in each for each in warnings) == warns
 
 
 def test_a_model_without_values_is_refused():

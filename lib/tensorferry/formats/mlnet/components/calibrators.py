@@ -13,6 +13,8 @@ from tensorferry.formats.mlnet.layout import Calibrator, Layout, Step, Wrapper, 
 from tensorferry.formats.mlnet.learned import ONE_DOUBLE, ONE_SINGLE, Counted, Numbers
 from tensorferry.formats.mlnet.settings import COUNT, FLOAT_SIZE, NAME
 
+_LEAST_ISOTONIC = np.float32(1e-15)  # never 0, so that one-versus-all can take ratios
+
 
 def _calibrated(body: Body) -> None:
     body.children("Predictor", "Calibrator")
@@ -74,7 +76,7 @@ def _isotonic_curve(graph: Graph, calibrator: Component, score: str) -> str:
     )
     in_gap = graph.op("Add", level, graph.op("Mul", graph.op("Sub", score, low), slope))
     result = graph.op("Where", graph.op("Less", score, low), in_gap, level)
-    return graph.unless_nan(score, result, score)
+    return graph.unless_nan(score, graph.at_least(result, _LEAST_ISOTONIC), score)
 
 
 def _calibration(scope: Scope, step: Component) -> dict[str, Lazy]:

@@ -59,7 +59,8 @@ def _joined(scope: Scope, component: Component) -> dict[str, Lazy]:
             raise UnconvertibleError("its inputs differ in type")
         column = replace(parts[0].type, dims=(sum(part.width for part in parts),))
         name = scope.graph.op("Concat", *(part.name for part in parts), axis=1)
-        return Value(name, column, sparse=all(part.sparse for part in parts))
+        kinds = {part.sparse for part in parts}
+        return Value(name, column, sparse=kinds.pop() if len(kinds) == 1 else "partly")
 
     columns = {}
     for row in component["columns"]:
@@ -153,7 +154,7 @@ def _converted(graph: Graph, component: Component, at: int, value: Value) -> Val
         return replace(value, type=target)
     if not _is_safe_cast(source, target):
         raise UnconvertibleError(f"it converts {source} to {target}")
-    return Value(graph.cast(value.name, str(target.element_type)), target)
+    return Value(graph.cast(value.name, str(target.element_type)), target, sparse=value.sparse)
 
 
 def _is_safe_cast(source: ColumnType, target: ColumnType) -> bool:

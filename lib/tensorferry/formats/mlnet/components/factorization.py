@@ -9,32 +9,12 @@ from tensorferry import limits
 from tensorferry.formats.mlnet.body import Body, Sink, Source
 from tensorferry.formats.mlnet.component import Component
 from tensorferry.formats.mlnet.components.prediction import prediction, predicts, threshold
-from tensorferry.formats.mlnet.cursor import (
-    MAX_ROWS,
-)
+from tensorferry.formats.mlnet.cursor import MAX_ROWS
 from tensorferry.formats.mlnet.graph.builder import Graph, UnconvertibleError
-from tensorferry.formats.mlnet.graph.values import (
-    SINGLE,
-    Value,
-)
-from tensorferry.formats.mlnet.layout import (
-    BINARY,
-    REGRESSION,
-    Layout,
-    Predictor,
-)
-from tensorferry.formats.mlnet.learned import (
-    Counted,
-    Numbers,
-)
-from tensorferry.formats.mlnet.settings import (
-    FLAG,
-    NAME,
-    POSITIVE,
-    U64,
-    Number,
-    Setting,
-)
+from tensorferry.formats.mlnet.graph.values import SINGLE, Value
+from tensorferry.formats.mlnet.layout import BINARY, REGRESSION, Layout, Predictor
+from tensorferry.formats.mlnet.learned import Counted, Numbers
+from tensorferry.formats.mlnet.settings import FLAG, NAME, POSITIVE, U64, Number, Setting
 
 
 class _FieldColumns(Setting[list[str]]):
@@ -78,8 +58,10 @@ def _machine_score(graph: Graph, core: Component, *fields: Value) -> Value:
     inputs = [each.features(each.width) for each in fields]
     if core["normalizes"]:
         norm = op("Sqrt", graph.sum(graph.square(op("Concat", *inputs, axis=1)), 1))
-        if all(each.sparse for each in fields):  # ML.NET then has no zeros to divide by 0
+        if all(each.sparse == "wholly" for each in fields):  # ML.NET has no zeros to divide by 0
             norm = graph.at_least(norm, np.finfo(np.float32).tiny)
+        else:
+            graph.caveat(f"{core.label} scores a row of zeros as 0, not NaN, if it is sparse")
         inputs = [op("Div", each, norm) for each in inputs]
     blocks = np.split(core["latent_weights"].array(), np.cumsum(widths)[:-1])
     by_field = [

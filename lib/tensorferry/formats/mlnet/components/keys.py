@@ -72,8 +72,20 @@ def _keyed(graph: Graph, component: Component, at: int, value: Form) -> Form:
         found = texts.keys_column(graph, Keys(keys, value.rows, column, value.extra_words))
     if not isinstance(found, Value):
         return found
-    as_text = component["columns"][at].get("as_text")
-    return replace(found, key_values=partial(_printed, terms) if as_text else lambda: terms)
+    as_text = bool(component["columns"][at].get("as_text"))
+    return replace(found, key_values=partial(_key_values, terms, value, as_text))
+
+
+def _key_values(terms: Values, source: Form, as_text: bool) -> Values | None:
+    """What the new keys stand for. A term that is itself a key stands for that key's value."""
+    if isinstance(source, Value) and source.type.key_count is not None:
+        values, keys = source.key_values(), terms.array()
+        if values is None or keys.min() < 1 or keys.max() > values.count:
+            return None
+        chosen = values.array()[keys - 1]
+        is_text = isinstance(values.data, list)
+        terms = Values.of_strings([*chosen]) if is_text else Values.of(values.element_type, chosen)
+    return _printed(terms) if as_text else terms
 
 
 def places_in(graph: Graph, terms: Values, value: Value, *, finds_empty: bool = False) -> str:
@@ -141,14 +153,14 @@ def _one_hot(graph: Graph, component: Component, at: int, value: Form) -> Value:
             raise UnconvertibleError(f"its input is a {value.type}, whose length varies")
         keys = texts.as_keys(graph, value)
         counts = lists.counts_by_row(graph, keys.items, keys.rows, count)
-        return Value(counts, singles(count), sparse=True)
+        return Value(counts, singles(count), sparse="wholly")
     upright = graph.reshape(value.name, value.width, 1)
     hot = graph.cast(graph.op("Equal", upright, np.arange(1, count + 1, dtype=np.int64)), "float32")
     dims = (count,) if value.width == 1 else (value.width, count)
     if bag:
         hot, dims = graph.sum(hot, 1), (count,)
     column = replace(SINGLE, dims=dims)
-    return Value(graph.reshape(hot, column.width), column, sparse=True)
+    return Value(graph.reshape(hot, column.width), column, sparse="wholly")
 
 
 def _binary_digits(graph: Graph, component: Component, at: int, value: Value) -> Value:

@@ -34,7 +34,9 @@ def _one_versus_all_scores(graph: Graph, core: Component, features: Value) -> Va
     if mode == _NORMALIZED:
         scores = _shares(graph, scores)
     elif mode == _SOFTMAX:
-        scores = graph.op("Softmax", scores, axis=1)
+        # Not Softmax: ML.NET does not subtract the largest score first, so a huge one overflows.
+        powers = graph.op("Exp", graph.cast(scores, "float64"))
+        scores = graph.cast(graph.op("Div", powers, graph.sum(powers, 1)), "float32")
     return Value(scores, singles(len(names)))
 
 

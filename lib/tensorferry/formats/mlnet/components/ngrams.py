@@ -166,7 +166,7 @@ def _counted(graph: Graph, component: Component, at: int, value: Form) -> Value:
     counts = lists.counts_by_row(
         graph, op("Concat", *slots, axis=1), lists.upright(graph, keys.rows), count
     )
-    return Value(_weighted(graph, row, counts), singles(count), sparse=True)
+    return Value(_weighted(graph, row, counts), singles(count), sparse="wholly")
 
 
 def _weighted(graph: Graph, row: Fields, counts: str) -> str:
@@ -208,7 +208,7 @@ def _hash_counts(scope: Scope, component: Component) -> dict[str, Lazy]:
                 raise UnconvertibleError(keys.extra_zeros)
             slots = graph.op("Concat", *_hashed_slots(graph, keys, row, index), axis=1)
             counts.append(lists.counts_by_row(graph, slots, lists.upright(graph, keys.rows), width))
-        return Value(graph.op("Sum", *counts), singles(width), sparse=True)
+        return Value(graph.op("Sum", *counts), singles(width), sparse="wholly")
 
     return {
         row["output"]: scope.derive(

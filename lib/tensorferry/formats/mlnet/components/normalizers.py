@@ -8,33 +8,14 @@ from tensorferry import limits
 from tensorferry.formats.mlnet.body import Body
 from tensorferry.formats.mlnet.codecs import ColumnType
 from tensorferry.formats.mlnet.component import Component, numbered
-from tensorferry.formats.mlnet.components.pairs import (
-    column_pairs,
-    each_pair,
-    trained_type,
-)
-from tensorferry.formats.mlnet.cursor import (
-    MAX_SLOTS,
-)
+from tensorferry.formats.mlnet.components.pairs import column_pairs, each_pair, trained_type
+from tensorferry.formats.mlnet.cursor import MAX_SLOTS
 from tensorferry.formats.mlnet.graph.builder import Graph, UnconvertibleError
 from tensorferry.formats.mlnet.graph.scope import Scope
-from tensorferry.formats.mlnet.graph.tables import (
-    SortedTables,
-)
-from tensorferry.formats.mlnet.graph.values import (
-    Value,
-)
-from tensorferry.formats.mlnet.layout import (
-    Layout,
-    Normalizer,
-    conversion,
-)
-from tensorferry.formats.mlnet.learned import (
-    BinBounds,
-    Bins,
-    Counted,
-    Numbers,
-)
+from tensorferry.formats.mlnet.graph.tables import SortedTables, check_size
+from tensorferry.formats.mlnet.graph.values import Value
+from tensorferry.formats.mlnet.layout import Layout, Normalizer, conversion
+from tensorferry.formats.mlnet.learned import BinBounds, Bins, Counted, Numbers
 from tensorferry.formats.mlnet.settings import (
     COUNT,
     F32,
@@ -84,6 +65,14 @@ def _check(value: Value, float_size: int, size: int) -> None:
         raise UnconvertibleError(f"a function of {size:,} slots does not fit a {value.type}")
 
 
+def _needs_dense(graph: Graph, step: Component, value: Value, skipping: str) -> None:
+    """For a step that skips the zeros which a sparse vector leaves out. A tensor has no such gaps."""
+    if value.sparse != "no":
+        raise UnconvertibleError(f"its input is sparse, and it {skipping}")
+    if value.type.dims is not None:
+        graph.caveat(f"{step.label} {skipping}")
+
+
 def _real_type(body: Body) -> str:
     return f"float{8 * body.field('float_size', Number('i', choices=(4, 8)))}"
 
@@ -107,6 +96,7 @@ def _scaled(graph: Graph, function: Component, value: Value) -> str:
     scales, offsets = function["scales"], function["offsets"]
     shifted = bool(offsets.count)
     if function["listed"] >= 0:  # only the listed slots are scaled
+        check_size(size, "scales")
         slots = function["slots"].array() if function["listed"] else np.zeros(0, int)
         if ((slots < 0) | (slots >= size)).any():
             raise UnconvertibleError(f"a slot is out of range for a {value.type}")
@@ -129,6 +119,8 @@ def _cdf(body: Body) -> None:
 
 def _cumulated(graph: Graph, function: Component, value: Value) -> str:
     _check(value, function["float_size"], function["size"])
+    if not function["log"]:  # with a logarithm, a 0 gives 0 anyway
+        _needs_dense(graph, function, value, "leaves the zeros of a sparse vector as they are")
     op, real = graph.op, np.dtype(value.element_type).type
     deviations = function["deviations"].array()
     v = op("Log", value.name) if function["log"] else value.name
@@ -198,11 +190,13 @@ def _scaled_by_norm(graph: Graph, component: Component, at: int, value: Value) -
         norm = graph.max(op("Abs", result), 1)
         graph.caveat(f"{component.label} may take another norm of a vector with a missing value")
     if row["centred"] and row["norm"] != "deviation":
-        graph.caveat(f"{component.label} leaves the zeros of a sparse vector out of its norm")
+        _needs_dense(graph, component, value, "leaves the zeros of a sparse vector out of its norm")
     divisor = op("Where", op("Greater", norm, np.float32(0)), norm, one)
     factor = op("Div", np.float32(row["scale"]), divisor)
     factor = op("Where", op("Less", factor, np.float32(_SMALLEST_FACTOR)), one, factor)
-    return Value(op("Mul", result, factor), value.type, sparse=value.sparse)
+    return Value(
+        op("Mul", result, factor), value.type, sparse="no" if row["centred"] else value.sparse
+    )
 
 
 _BY_NORM = each_pair(_scaled_by_norm, trained_type)

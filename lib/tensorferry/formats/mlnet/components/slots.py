@@ -10,11 +10,7 @@ from tensorferry.errors import DamagedError
 from tensorferry.formats.mlnet.body import Body, Kind, Sink, Source
 from tensorferry.formats.mlnet.codecs import ColumnType
 from tensorferry.formats.mlnet.component import Component
-from tensorferry.formats.mlnet.components.pairs import (
-    column_pairs,
-    each_pair,
-    trained_type,
-)
+from tensorferry.formats.mlnet.components.pairs import column_pairs, each_pair, trained_type
 from tensorferry.formats.mlnet.cursor import LARGEST_I32, i32
 from tensorferry.formats.mlnet.graph import lists, texts
 from tensorferry.formats.mlnet.graph.builder import TEXT_OPSET, Graph, UnconvertibleError
@@ -49,7 +45,7 @@ def _replaced(graph: Graph, component: Component, at: int, value: Value) -> Valu
     if replacement.count not in (1, value.type.width):
         raise UnconvertibleError(f"it has {replacement.count:,} values for a {value.type}")
     constant = graph.constant(replacement, "replacement")
-    return Value(graph.unless_nan(value.name, value.name, constant), value.type)
+    return replace(value, name=graph.unless_nan(value.name, value.name, constant))
 
 
 def _indicated(graph: Graph, component: Component, at: int, value: Value) -> Value:
@@ -94,10 +90,8 @@ class _Ranges(Kind[Ranges]):
 
     def scrub(self, value: Ranges, filler: Filler) -> Ranges:
         """One range that leaves as many slots, so that the later steps still fit."""
-        dropped, last = (
-            int((value.lasts - value.firsts).sum()) + value.firsts.size,
-            int(value.lasts[-1]),
-        )
+        dropped = int((value.lasts - value.firsts).sum()) + value.firsts.size
+        last = int(value.lasts[-1])
         if last < LARGEST_I32 - 1:  # otherwise the range has no end
             last = dropped - 1
         return Ranges(np.array([last + 1 - dropped], np.int32), np.array([last], np.int32))

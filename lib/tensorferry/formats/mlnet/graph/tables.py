@@ -41,14 +41,16 @@ class SortedTables:
 
 def find_number(graph: Graph, numbers: NDArray[Any], sought: str) -> str:
     """The place of each sought value in `numbers`, counted from 1, or 0 if it is not there."""
-    order = np.argsort(numbers, kind="stable")
+    is_nan = np.isnan(numbers)  # it has no place in an order, but a look-up can have it as a key
+    order = np.argsort(numbers, kind="stable")[: numbers.size - is_nan.sum()]
     tables = SortedTables(graph, [numbers[order]])
     position = tables.search(sought)
     absent = graph.op("Less", sought, graph.op("Gather", tables.table, position))
-    if numbers.dtype.kind == "f":
-        absent = graph.op("Or", absent, graph.op("IsNaN", sought))
     places = graph.op("Gather", tables.padded([order.astype(np.int64) + 1]), position)
-    return graph.op("Where", absent, 0, places)
+    places = graph.op("Where", absent, 0, places)
+    if numbers.dtype.kind != "f":
+        return places
+    return graph.unless_nan(sought, places, int(is_nan.argmax()) + 1 if is_nan.any() else 0)
 
 
 def find_string(graph: Graph, places: dict[str, int], sought: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from tensorferry.formats.mlnet.codecs import CODECS, ColumnType
 from tensorferry.formats.mlnet.graph.builder import UnconvertibleError
@@ -22,7 +23,8 @@ class Value:
     name: str
     type: ColumnType
     key_values: Callable[[], Values | None] = lambda: None
-    sparse: bool = False  # whether ML.NET stores none of its zeros
+    # Whether ML.NET is known to leave its zeros out. Some steps then skip those slots.
+    sparse: Literal["no", "partly", "wholly"] = "no"
 
     @property
     def element_type(self) -> str:
