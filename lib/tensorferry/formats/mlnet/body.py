@@ -120,6 +120,7 @@ class Reader(Body):
         self._source = source
         self._top = self.fields
         self.faults: list[str] = []
+        self.entries_read: list[str] = []
         self.settings: Fields = {}  # the shown fields; for those in rows, a list of their values
 
     def field(self, name: str, kind: Kind[T], stand_in: StandIn[T] = None) -> T:
@@ -144,6 +145,7 @@ class Reader(Body):
                 source.finish()
             except DamagedError as error:
                 raise EntryError(name, str(error)) from None
+            self.entries_read.append(name)
         elif not optional:
             raise EntryError(name, "it is absent")
 

@@ -85,6 +85,10 @@ class ColumnType:
             raise DamagedError(f"a key cannot be of type {self.item}")
         return replace(self, key_count=count or int(np.iinfo(str(self.element_type)).max))
 
+    def scrubbed(self) -> ColumnType:
+        """The parameters of an unknown codec could be anything, so only its name stays."""
+        return self if self.element_type else replace(self, encoded=None)
+
     def __str__(self) -> str:
         item = "String" if self.item == "TextSpan" else self.item
         if self.key_count is not None:

@@ -33,7 +33,8 @@ class MlnetContents(Contents):
     pipeline: Pipeline
 
     def scrub(self, name: str, options: ScrubOptions) -> Output:
-        return scrub_pipeline(self.pipeline, name, options)
+        with one_model():
+            return scrub_pipeline(self.pipeline, name, options)
 
     def to_onnx(self, options: ExportOptions) -> Document:
         from tensorferry.formats.mlnet.convert import to_onnx
@@ -49,7 +50,8 @@ def _read(probe: Probe) -> tuple[dict[str, Entry], Pipeline]:
 
 def locate(probe: Probe) -> MlnetContents:
     entries, pipeline = _read(probe)
-    tensors = list(tensors_of(pipeline))
+    with one_model():  # the values of the classes are decoded here
+        tensors = list(tensors_of(pipeline))
     for tensor in tensors:
         tensor.check = entries[tensor.details["entry"]].check
     # A scrub skips the tensors' checks, and would miss damage to the settings that share their

@@ -14,7 +14,7 @@ from tensorferry.formats.mlnet.loading import ITEM_BYTES, MAX_LOADED_BYTES, char
 from tensorferry.proto import wire
 
 MAX_TERMS = 1 << 24  # strings in one component; values in one vocabulary or annotation
-MAX_SLOTS = 1 << 28  # of a normalized or one-hot column
+MAX_SLOTS = 1 << 28  # of an affine normalizer
 MAX_ROWS = 1 << 20  # columns, steps or files in one list
 LARGEST_I32 = 2**31 - 1
 

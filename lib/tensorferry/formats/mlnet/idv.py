@@ -30,8 +30,6 @@ _BLOCK = struct.Struct("<qii")  # its offset, its size as stored, and its size o
 _VERSION = 0x0001_0001_0001_0006
 _STORED, _DEFLATED = 0, 1
 _ROWS_PER_BLOCK = 8192
-# The annotations that a scrub keeps, and the only type that each may have.
-_STRUCTURAL = {"IsNormalized": "bool", "CategoricalSlotRanges": "int32"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +48,7 @@ class Annotation:
 
 def _opened(block: Blob, deflated: bool) -> Cursor:
     if deflated:
+        charge(block.size)  # first, so that a model which is past its limit inflates no more
         inflater = zlib.decompressobj(-zlib.MAX_WBITS)
         try:
             block = Memory(inflater.decompress(block.whole(), MAX_LOADED_BYTES + 1))
@@ -106,20 +105,19 @@ class Schema:
                     budget -= values.count
 
     def scrubbed(self) -> Schema:
-        """The same columns with no rows, numbered terms for key values, and no slot names."""
-        return Schema([Column(each.name, each.type, _scrubbed(each)) for each in self.columns])
+        """The same columns with no rows, and numbered terms for key values."""
+        return Schema([_scrubbed(each) for each in self.columns])
 
 
-def _scrubbed(column: Column) -> dict[str, Annotation]:
+def _scrubbed(column: Column) -> Column:
+    """No score needs another annotation. Even the ranges of categorical slots tell of the training:
+    they show how many slots of each column a feature selection kept.
+    """
     kept = {}
-    for name, annotation in column.annotations.items():
-        element_type = annotation.type.element_type
-        if name == KEY_VALUES and element_type:
-            terms = numbered_terms(element_type, annotation.type.width)
-            kept[name] = Annotation.of(annotation.type, terms)
-        elif element_type and _STRUCTURAL.get(name) == element_type:
-            kept[name] = Annotation.of(annotation.type, annotation.values())
-    return kept
+    if (values := column.annotations.get(KEY_VALUES)) and values.type.element_type:
+        terms = numbered_terms(values.type.element_type, values.type.width)
+        kept[KEY_VALUES] = Annotation.of(values.type, terms)
+    return Column(column.name, column.type.scrubbed(), kept)
 
 
 def read_schema(blob: Blob) -> Schema:

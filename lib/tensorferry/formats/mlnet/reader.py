@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import get_args
 
 from tensorferry import limits
 from tensorferry.blob import Blob
@@ -18,6 +19,7 @@ from tensorferry.formats.mlnet.components import layout_of, too_new
 from tensorferry.formats.mlnet.cursor import LARGEST_I32, UnknownLayoutError
 from tensorferry.formats.mlnet.embedded import MAX_PATH, check_paths
 from tensorferry.formats.mlnet.keyfile import BINARY_KEY, KEY, is_key, read_key
+from tensorferry.options import Fill
 
 MAX_COMPONENTS = 100_000
 MAX_DEPTH = 64  # folders inside folders
@@ -69,17 +71,23 @@ def read_pipeline(entries: Mapping[str, Blob]) -> Pipeline:
     """Damage in a component is recorded in it, and spares the others."""
     root = _tree(entries)
     fill = _text(root, MARK_ENTRY)
+    if fill not in (None, *get_args(Fill)):
+        raise DamagedError(f"entry {MARK_ENTRY!r}: it names no fill")
     for component in root.walk():
         if KEY not in component.entries and BINARY_KEY in component.entries:
             component.key = BINARY_KEY
         key = component.entries.get(component.key)
         if key is not None and (component.key == KEY or is_key(key)):
             _read_component(component, no_values=fill == "empty")
-    lines = (_text(root, ROLES_ENTRY) or "").splitlines()
-    rows = [line.partition("\t") for line in lines if line and not line.startswith("#@")]
-    roles = [(role, column) for role, _, column in rows[1:]]
     layout, schema = _layout(root)
-    return Pipeline(root, layout, schema, roles, fill)
+    return Pipeline(root, layout, schema, _roles(root), fill)
+
+
+def _roles(root: Component) -> list[tuple[str, str]]:
+    """The first two cells of each row below the heading, which is all that ML.NET uses."""
+    lines = re.split(r"[\r\n]+", _text(root, ROLES_ENTRY) or "")
+    rows = [line.split("\t") for line in lines if "\t" in line and not line.startswith("#@")]
+    return [(role, column) for role, column, *_ in rows[1:]]
 
 
 def _tree(entries: Mapping[str, Blob]) -> Component:
@@ -129,9 +137,6 @@ def _read_component(component: Component, no_values: bool) -> None:
         cause = str(error)
     if cause:
         component.damage = f"entry {below(component.path, entry)!r}: {cause}"
-    if component.fields is not None:
-        for name in (component.key, *component.fields):
-            component.entries.pop(name, None)
 
 
 def _read_fields(component: Component, no_values: bool) -> tuple[Fields, str]:
@@ -149,6 +154,8 @@ def _read_fields(component: Component, no_values: bool) -> tuple[Fields, str]:
     except DamagedError as error:
         # A newer file may wrongly claim that old readers can read it. Blame its version then.
         raise too_new(layout, header.written) if header.written > layout.newest else error from None
+    for name in (component.key, *reader.entries_read):
+        del component.entries[name]
     component.layout, component.settings = layout, reader.settings
     return reader.fields, "; ".join(reader.faults)
 

@@ -147,6 +147,9 @@ class _Type(Setting[ColumnType]):
     def write(self, value: ColumnType, sink: Sink) -> None:
         sink.add(codecs.write_type(value))
 
+    def scrub(self, value: ColumnType, filler: Filler) -> ColumnType:
+        return value.scrubbed()
+
 
 U8, U16, U32, U64 = Number("B"), Number("H"), Number("I"), Number("Q")
 I32, I64, F32, F64 = Number("i"), Number("q"), Number("f"), Number("d")

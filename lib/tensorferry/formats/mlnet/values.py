@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from tensorferry import dtypes, limits
 from tensorferry.blob import PIECE_BYTES, Blob, Blocks, Memory, block_sizes
 from tensorferry.formats.mlnet.cursor import MAX_TERMS, Cursor
+from tensorferry.formats.mlnet.loading import ITEM_BYTES, charge
 from tensorferry.formats.scrub import Tally, fill
 from tensorferry.options import ScrubOptions
 
@@ -135,6 +136,7 @@ class Filler:
 def numbered_terms(element_type: str, count: int) -> Values:
     """Terms that say only how many there were. ML.NET wants them distinct, and a key above 0."""
     limits.enforce(count, MAX_TERMS, "terms")
+    charge(count * ITEM_BYTES)  # a few bytes of the file can ask for any count
     if element_type == dtypes.STRING:
         return Values.of_strings([f"#{number + 1}" for number in range(count)])
     first = 0 if element_type == "bool" else 1

@@ -12,7 +12,12 @@ from tensorferry import formats
 from tensorferry.blob import Memory
 from tensorferry.files import File, FileInfo
 from tensorferry.formats.exporters import EXPORTERS
+from tensorferry.formats.mlnet import build
 from tensorferry.options import ExportOptions, ScrubOptions
+
+
+def zipped(columns, *steps):
+    return build.write_model(build.model(columns, build.chain(*steps))).whole()
 
 
 def locate(data, name="model.zip"):

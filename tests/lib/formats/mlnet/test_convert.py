@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from tensorferry.errors import RefusedError
-from tensorferry.formats.mlnet.build import chain, component, model, write_model
+from tensorferry.formats.mlnet.build import component
 from tensorferry.formats.mlnet.idv import Column
 from tests.lib.formats.mlnet import pipelines as p
 from tests.lib.formats.mlnet.support import (
@@ -15,11 +15,8 @@ from tests.lib.formats.mlnet.support import (
     scrub,
     sound,
     unzip,
+    zipped,
 )
-
-
-def zipped(columns, *steps):
-    return write_model(model(columns, chain(*steps))).whole()
 
 
 def test_samples_reproduce_the_recorded_predictions_or_are_refused_by_name(recorded):
@@ -142,6 +139,8 @@ def _refusals():
     yield "is sparse, and it leaves the zeros .* as they are", keyed, [*mixed, cdf]
     norm = p.mapping("GcnTransform", (1, 3), p.pair("Features", centred=1, norm="L2", scale=1.0))
     yield "is sparse, and it leaves the zeros .* out of its norm", keyed, [*mixed, norm]
+    doubling = [p.concat("Features", "Features") for _ in range(70)]
+    yield "no column of ML.NET has 3,221,225,472 slots", p.FEATURES, doubling
     yield "makes no columns", p.FEATURES, []
     copies = [p.mapping("CopyTransform", (1, 1), p.pair("Features")) for _ in range(1000)]
     yield "too many steps", p.FEATURES, copies

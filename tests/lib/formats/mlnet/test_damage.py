@@ -7,11 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tensorferry.blob import Memory
-from tensorferry.errors import TensorferryError
+from tensorferry.errors import DamagedError, RefusedError, TensorferryError
+from tensorferry.formats.mlnet import loading
+from tensorferry.formats.mlnet.build import component
+from tensorferry.formats.mlnet.idv import Annotation, Column, Schema
 from tensorferry.formats.mlnet.keyfile import read_key, write_key
+from tensorferry.formats.mlnet.reader import MARK_ENTRY
+from tensorferry.formats.mlnet.values import Values
 from tests.lib.formats.mlnet import pipelines as p
 from tests.lib.formats.mlnet import trained
-from tests.lib.formats.mlnet.support import export, locate, rezip, scrub, unzip
+from tests.lib.formats.mlnet.support import export, locate, rezip, scrub, sound, unzip, zipped
 from tests.lib.formats.tensorflow import graphs
 
 STEP = "TransformerChain/Transform_000/Transform_000"
@@ -155,6 +160,54 @@ def test_variables_that_do_not_fit_their_index():
     assert "variable 'W': cut short" in locate(p.with_saved_model(files | {data: b"1234"})).damage
     assert f"{data} is absent" in locate(p.with_saved_model({index: files[index]})).damage
     assert "not a whole table" in locate(p.with_saved_model({index: files[index][-48:]})).damage
+
+
+def test_a_mark_that_names_no_fill():
+    data = rezip(unzip(p.CASES["platt"].data) | {MARK_ENTRY: b"\xff"})
+    assert "names no fill" in locate(data).damage
+
+
+def without_values(step):
+    return rezip(unzip(zipped(p.FEATURES, step)) | {MARK_ENTRY: b"empty"})
+
+
+def test_clusters_are_limited_even_if_they_have_no_values():
+    fields = {"float_size": 4, "clusters": 2**31 - 1, "features": 1}
+    fields["centroids"] = Values("float32", (), None)
+    data = without_values(component("KMeansPredictor", (1, 2), fields))
+    assert "clusters pass the limit" in locate(data).damage
+
+
+@pytest.fixture
+def room_for_a_megabyte(monkeypatch):
+    """Each model below asks for many things, of which any one fits."""
+    monkeypatch.setattr(loading, "MAX_LOADED_BYTES", 1 << 20)
+
+
+@pytest.mark.usefixtures("room_for_a_megabyte")
+def test_the_terms_that_a_scrub_makes_are_limited_together():
+    row = {"typed": 0, "count": 9000, "terms": Values("string", (9000,), None)}
+    data = without_values(component("TermManager", (1, 2), {"vocabularies": [row] * 9}))
+    with pytest.raises(DamagedError, match="lists pass the limit"):
+        scrub(data, fill="zeros")
+
+
+@pytest.mark.usefixtures("room_for_a_megabyte")
+def test_the_tables_that_a_conversion_makes_are_limited_together():
+    pairs = [p.pair(f"Hot{at}", "K", bag=0) for at in range(9)]
+    step = p.mapping("KeyToVectorTransform", (1, 2), *pairs)
+    with pytest.raises(RefusedError, match="its tables would pass"):
+        export(zipped([Column("K", p.typed("uint32", keys=50_000))], step), "onnx")
+
+
+@pytest.mark.usefixtures("room_for_a_megabyte")
+def test_the_values_of_classes_are_limited_together():
+    stores_nothing = Memory(struct.pack("<4i", 1, 50_000, 0, 0))
+    values = {"KeyValues": Annotation(p.typed("int64", 50_000), stores_nothing)}
+    step = p.prediction("MulticlassPredXfer", p.one_versus_all(0), 3, p.terms(3))
+    step.fields["TrainSchema"] = Schema([Column("Label", p.typed("uint32", keys=50_000), values)])
+    tensors = sound(zipped(p.FEATURES, *[step] * 9)).tensors
+    assert sum(key.endswith("class_values") for key in tensors) == 2
 
 
 _ENTRIES = [unzip(data) for data in (*(case.data for case in p.CASES.values()), *p.RARE.values())]

@@ -2,15 +2,22 @@ import numpy as np
 import pytest
 
 from tensorferry.errors import RefusedError
+from tensorferry.formats.mlnet.build import component
+from tensorferry.formats.mlnet.codecs import ColumnType
+from tensorferry.formats.mlnet.cursor import sized, str7
+from tensorferry.formats.mlnet.idv import Annotation, Column, Schema
+from tensorferry.formats.mlnet.values import Values
 from tests.lib.formats.mlnet import pipelines as p
 from tests.lib.formats.mlnet.support import (
     arrays,
+    export,
     found_in,
     rezip,
     scrub,
     scrub_output,
     sound,
     unzip,
+    zipped,
 )
 from tests.lib.formats.tensorflow import graphs
 
@@ -95,6 +102,35 @@ def test_entries_and_bytes_that_nothing_reads_are_left_out():
     output = scrub_output(rezip(entries), fill="zeros")
     assert found_in(output.files["model.zip"].whole(), p.SECRETS) == []
     assert output.warnings == ["left out what no component reads: entry 'notes/weights.csv'"]
+
+
+def test_an_entry_with_the_name_of_a_field_is_not_taken_for_it():
+    name = "TransformerChain/Transform_000/threshold"
+    data = rezip(unzip(p.CASES["platt"].data) | {name: b"notes"})
+    assert scrub_output(data).warnings == [f"left out what no component reads: entry {name!r}"]
+    assert unzip(export(data, "mlnet"))[name] == b"notes"
+
+
+def test_only_roles_and_columns_stay_of_the_role_mapping():
+    entries, name = unzip(p.CASES["legacy"].data), "TrainingInfo/RoleMapping.txt"
+    entries[name] += f"{p.SECRET}\nLabel\tL\t{p.SECRET}\r\n".encode()
+    assert unzip(scrub(rezip(entries)))[name].endswith(b"Role\tColumn\nFeature\tV\nLabel\tL\n")
+
+
+def test_the_parameters_of_an_unknown_type_go():
+    column = Column("U", ColumnType("Own", encoded=str7("Own") + sized(p.SECRET.encode())))
+    fields = {"optional": [{"name": "U", "type": column.type}], "Schema.idv": Schema([column])}
+    data = zipped([column], component("OptColTransform", (1, 2), fields))
+    assert found_in(data, p.SECRETS)
+    assert found_in(scrub(data), p.SECRETS) == []
+    assert sound(scrub(data)).details["inputs"][0]["type"] == "Own"
+
+
+def test_the_ranges_that_a_feature_selection_left_go():
+    ranges = Annotation.of(p.typed("int32", 1, 2), Values.of("int32", [0, 1]))
+    column = Column("Features", p.typed("float32", 3), {"CategoricalSlotRanges": ranges})
+    (scrubbed,) = sound(scrub(zipped([column], p.regression(3)))).details["inputs"]
+    assert scrubbed["annotations"] == []
 
 
 def test_the_report_counts_what_an_embedded_model_keeps():

@@ -19,7 +19,7 @@ from tensorferry.formats.mlnet.graph.scope import Scope
 from tensorferry.formats.mlnet.graph.values import SINGLE, Value, singles
 from tensorferry.formats.mlnet.layout import ANOMALY, CLUSTERING, Layout, Predictor
 from tensorferry.formats.mlnet.learned import Counted, Numbers
-from tensorferry.formats.mlnet.loading import charge
+from tensorferry.formats.mlnet.loading import ITEM_BYTES, charge
 from tensorferry.formats.mlnet.settings import FLAG, FLOAT_SIZE, POSITIVE
 from tensorferry.formats.mlnet.values import Filler, Values
 
@@ -34,11 +34,11 @@ class _Centroids(Kind[Values]):
         self._may_be_sparse = may_be_sparse
 
     def read(self, source: Source) -> Values:
-        if source.no_values:
-            return Values("float32", self._shape, None)
         start, (clusters, features) = source.at, self._shape
         limits.enforce(clusters, MAX_ROWS, "clusters")
-        charge(4 * clusters * features)
+        charge(clusters * max(4 * features, ITEM_BYTES))
+        if source.no_values:
+            return Values("float32", self._shape, None)
         centroids = np.zeros(self._shape, np.float32)
         for centroid in centroids:
             count = source.count(4, features) if self._may_be_sparse else features

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tensorferry import dtypes
 from tensorferry.blob import Blob, Memory
+from tensorferry.formats.mlnet import loading
 from tensorferry.formats.mlnet.values import Values
 from tensorferry.formats.onnx.document import Document, Names
 from tensorferry.formats.onnx.schema import DATA_TYPES, pb
@@ -39,6 +40,7 @@ class Graph:
         self.names = Names()  # those that are taken, by values or by columns
         self.caveats: list[str] = []
         self._body = self.proto  # where new nodes go
+        self._computed_bytes = 0  # of the constants that are in memory, and not in the zip
         self._scalars: dict[tuple[str, bytes], str] = {}
 
     def caveat(self, inputs: str) -> None:
@@ -52,6 +54,9 @@ class Graph:
         if isinstance(values, Values):
             return self._initializer(values, stem)
         array = np.asarray(values, np.int64 if isinstance(values, int) else None)
+        self._computed_bytes += array.nbytes
+        if self._computed_bytes > loading.MAX_LOADED_BYTES:
+            raise UnconvertibleError(f"its tables would pass {loading.MAX_LOADED_BYTES:,} bytes")
         data = array.tobytes()
         packed = Values(array.dtype.name, array.shape, Memory(data))
         if array.ndim:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tensorferry.formats.mlnet.codecs import CODECS, ColumnType
+from tensorferry.formats.mlnet.cursor import LARGEST_I32
 from tensorferry.formats.mlnet.graph.builder import UnconvertibleError
 from tensorferry.formats.mlnet.values import Values
 
@@ -25,6 +26,10 @@ class Value:
     key_values: Callable[[], Values | None] = lambda: None
     # Whether ML.NET is known to leave its zeros out. Some steps then skip those slots.
     sparse: Literal["no", "partly", "wholly"] = "no"
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.type.width <= LARGEST_I32:
+            raise UnconvertibleError(f"no column of ML.NET has {self.type.width:,} slots")
 
     @property
     def element_type(self) -> str:
