@@ -9,6 +9,7 @@ from tensorferry.formats.mlnet.body import Writer
 from tensorferry.formats.mlnet.codecs import CODECS, ColumnType
 from tensorferry.formats.mlnet.component import Component, Fields, below, numbered
 from tensorferry.formats.mlnet.components import LAYOUTS, layout_of
+from tensorferry.formats.mlnet.components.prediction import PREDICTED_LABEL
 from tensorferry.formats.mlnet.idv import KEY_VALUES, Annotation, Column, Schema, write_schema
 from tensorferry.formats.mlnet.keyfile import Header, Version, write_key
 from tensorferry.formats.mlnet.reader import CHAIN, LEGACY_LOADER, SCHEMA_ENTRY
@@ -16,7 +17,6 @@ from tensorferry.formats.mlnet.values import Sparse, Values
 
 _ASSEMBLY = "Microsoft.ML.{}, Version=1.0.0.0, Culture=neutral, PublicKeyToken=cc7b13ffcd2ddd51"
 _EVERY_SCOPE = 7  # training, testing and scoring
-_PREDICTED_LABEL = "PredictedLabel"
 
 
 def component(
@@ -92,7 +92,7 @@ def multiclass(
     prediction = component("MulticlassPredXfer", (1, 1), settings, {"Model": predictor})
     if not labels:
         return model([features], prediction)
-    pair = {"output": _PREDICTED_LABEL, "input": _PREDICTED_LABEL}
+    pair = {"output": PREDICTED_LABEL, "input": PREDICTED_LABEL}
     to_value = component("KeyToValueTransform", (1, 1), {"columns": [pair]})
     return model([features], chain(prediction, to_value))
 

@@ -196,13 +196,19 @@ def _vector(cursor: Cursor, column: ColumnType) -> Values:
     return Values.of_strings(dense.tolist()) if text else Values.of(items.element_type, dense)
 
 
+def vector_head(length: int, *, dense: bool) -> bytes:
+    """What comes before the items of one vector that stores all of them, or none."""
+    lengths = [length] if length else [0, 0]  # a first 0 says that each vector has its own length
+    return i32(1, *lengths, -1 if dense else 0, 0)
+
+
 def write_block(column: ColumnType, values: Values) -> Blob:
     if values.encoded is not None:
         return values.encoded
     count = values.count
     parts: list[Blob | bytes] = []
-    if column.dims is not None:  # one dense vector; a length of 0 is written twice
-        parts.append(i32(1, *([count] if count else [0, 0]), -1, 0))
+    if column.dims is not None:
+        parts.append(vector_head(count, dense=True))
     if isinstance(values.data, list):
         ends = np.cumsum([len(utf16(each)) // 2 for each in values.data], dtype="<i4")
         parts.append(i32(count) + ends.tobytes() + str7("".join(values.data)))

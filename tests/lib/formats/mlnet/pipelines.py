@@ -536,6 +536,10 @@ def _edge_cases():
             case(columns, steps, "KV", T=words.array().tolist()),
         )
 
+    steps = [mapping("KeyToBinaryTransform", (0, 1), pair("Features", "K")), regression(3)]
+    columns = [Column("K", typed("uint32", keys=3))]
+    yield "digits of any key", case(columns, steps, ["Score"], K=[0, 3, 4])
+
     fields = {"normalizes": 1, "fields": 1, "features": 3, "rank": 4, "latent_count": 12}
     fields |= {"weights": learned(3), "latent_weights": learned(3, 1, 4)}
     machine = {"Model": component("FieldAwareFactMacPredict", (1, 1), fields)}

@@ -5,6 +5,7 @@ import pytest
 from tensorferry.errors import RefusedError
 from tensorferry.formats.mlnet.build import component
 from tensorferry.formats.mlnet.idv import Column
+from tensorferry.formats.mlnet.values import Values
 from tests.lib.formats.mlnet import pipelines as p
 from tests.lib.formats.mlnet.support import (
     arrays,
@@ -139,6 +140,9 @@ def _refusals():
     yield "is sparse, and it leaves the zeros .* as they are", keyed, [*mixed, cdf]
     norm = p.mapping("GcnTransform", (1, 3), p.pair("Features", centred=1, norm="L2", scale=1.0))
     yield "is sparse, and it leaves the zeros .* out of its norm", keyed, [*mixed, norm]
+    zero = p.to_key("K", "Features", Values.of("float32", [-0.0]), as_text=1)
+    back = p.mapping("KeyToValueTransform", (1, 1), p.pair("K"))
+    yield "print differently", p.FEATURES, [zero, back]
     doubling = [p.concat("Features", "Features") for _ in range(70)]
     yield "no column of ML.NET has 3,221,225,472 slots", p.FEATURES, doubling
     yield "makes no columns", p.FEATURES, []
@@ -164,6 +168,15 @@ def test_a_step_that_cannot_be_converted_does_no_harm_if_no_output_needs_it():
 def test_a_step_that_treats_a_sparse_input_differently_says_so(name, warns):
     warnings = sound(p.CASES[name].data).contents.to_onnx(None).warnings
     assert any("zeros of a sparse vector" in each for each in warnings) == warns
+
+
+def test_sparse_weights_on_a_partly_sparse_row_have_a_caveat(judge):
+    columns = [Column("K", p.typed("uint32", keys=9)), *p.FEATURES]
+    predictor = p.regression(12, weights=p.sparse((12,), [0, 10]))
+    data = zipped(columns, p.one_hot("K"), p.concat("K", "Features"), predictor)
+    assert judge.score(data, [{"K": 1, "Features": [p.NAN, 1, 1]}], ["Score"]) == [{"Score": "NaN"}]
+    (warning,) = sound(data).contents.to_onnx(None).warnings
+    assert "may score NaN for a missing value that it has no weight for" in warning
 
 
 def test_a_model_without_values_is_refused():

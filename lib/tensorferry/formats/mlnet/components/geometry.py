@@ -132,10 +132,8 @@ def _projected(graph: Graph, component: Component, at: int, value: Value) -> Val
     return Value(name, singles(row["rank"]))
 
 
-_CLUSTERS, _PROJECTED = (
-    Predictor(CLUSTERING, _cluster_scores),
-    each_pair(_projected, _projected_input),
-)
+_CLUSTERS = Predictor(CLUSTERING, _cluster_scores)
+_PROJECTED = each_pair(_projected, _projected_input)
 
 LAYOUTS = (
     Layout("KMeansPredictor", "KMEANS  ", _k_means, _CLUSTERS, (1, 2), assembly="KMeansClustering"),

@@ -13,7 +13,6 @@ from tensorferry.formats.mlnet.body import Body, Kind, Sink, Source
 from tensorferry.formats.mlnet.codecs import CODECS, ColumnType
 from tensorferry.formats.mlnet.component import Component, Fields
 from tensorferry.formats.mlnet.components.pairs import column_pairs, each_pair
-from tensorferry.formats.mlnet.cursor import i32
 from tensorferry.formats.mlnet.embedded import Prefixed
 from tensorferry.formats.mlnet.graph import lists, murmur, texts
 from tensorferry.formats.mlnet.graph.builder import TEXT_OPSET, Graph, Operand, UnconvertibleError
@@ -64,9 +63,9 @@ class _Sources(Kind[Sources]):
 
     def scrub(self, value: Sources, filler: Filler) -> Sources:
         """A sparse vector of the same length that stores nothing."""
-        lengths = [value.hash_count] if value.hash_count else [0, 0]
         nothing = Values.of_strings([])
-        encoded = join([i32(1, *lengths, 0, 0), codecs.write_block(TEXT, nothing)])
+        head = codecs.vector_head(value.hash_count, dense=False)
+        encoded = join([head, codecs.write_block(TEXT, nothing)])
         return Sources(value.hash_count, np.zeros(0), nothing, encoded)
 
 

@@ -112,9 +112,9 @@ def _printed(terms: Values) -> Values:
         return terms
     items: list[Any] = terms.array().tolist()
     if "float" in terms.element_type and not all(
-        abs(item) < _EXACT_DIGITS and item == int(item) for item in items
+        abs(item) < _EXACT_DIGITS and item == int(item) and str(item) != "-0.0" for item in items
     ):
-        raise UnconvertibleError("its values are fractions as .NET prints them")
+        raise UnconvertibleError("its values are floats that releases of .NET print differently")
     return Values.of_strings([str(int(item)) for item in items])
 
 
@@ -124,17 +124,13 @@ def _key_count(value: Form) -> int:
     return value.type.key_count
 
 
-def _in_range(graph: Graph, value: Value) -> str:
-    known = graph.op("Less", value.name, _key_count(value) + 1)
-    return graph.op("Where", known, value.name, 0)
-
-
 def _unkeyed(graph: Graph, component: Component, at: int, value: Value) -> Value:
     count, values = _key_count(value), value.key_values()
     if values is None or values.count != count:
         raise UnconvertibleError("its input has no key values")
     missing = np.nan if "float" in values.element_type else 0
-    name = values_at(graph, values, _in_range(graph, value), missing)
+    in_range = graph.op("Where", graph.op("Less", value.name, count + 1), value.name, 0)
+    name = values_at(graph, values, in_range, missing)
     return Value(name, ColumnType(CODECS[values.element_type], value.type.dims))
 
 
@@ -166,7 +162,7 @@ def _one_hot(graph: Graph, component: Component, at: int, value: Form) -> Value:
 def _binary_digits(graph: Graph, component: Component, at: int, value: Value) -> Value:
     """The digits of the key less 1, with one more than the count needs. A missing key is all 1s."""
     op, digits = graph.op, _key_count(value).bit_length() + 1
-    number = op("Add", _in_range(graph, value), (1 << digits) - 1)
+    number = op("Add", value.name, (1 << digits) - 1)
     powers = 1 << np.arange(digits - 1, -1, -1, dtype=np.int64)
     shifted = op("Div", graph.reshape(number, value.width, 1), powers)
     bits = op("Sub", shifted, op("Mul", op("Div", shifted, 2), 2))

@@ -73,6 +73,10 @@ def _products(graph: Graph, core: Component, biases: Values, features: Value) ->
     inputs = features.features(count)
     bias = graph.constant(replace(biases, shape=(biases.count,)), "biases")
     if isinstance(weights, Sparse):
+        if features.sparse == "partly":  # ML.NET makes the weights dense for a sparse row
+            graph.caveat(
+                f"{core.label} may score NaN for a missing value that it has no weight for"
+            )
         return graph.op("Add", _sparse_products(graph, weights, inputs), bias)
     matrix = graph.constant(replace(weights, shape=(biases.count, count)), "weights")
     return graph.op("Gemm", inputs, matrix, bias, transB=1)

@@ -66,7 +66,7 @@ def _check(value: Value, float_size: int, size: int) -> None:
 
 
 def _needs_dense(graph: Graph, step: Component, value: Value, skipping: str) -> None:
-    """For a step that skips the zeros which a sparse vector leaves out. A tensor has no such gaps."""
+    """For a step that skips the zeros that a sparse vector leaves out, as no graph can."""
     if value.sparse != "no":
         raise UnconvertibleError(f"its input is sparse, and it {skipping}")
     if value.type.dims is not None:
