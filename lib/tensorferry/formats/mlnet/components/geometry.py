@@ -19,7 +19,7 @@ from tensorferry.formats.mlnet.graph.scope import Scope
 from tensorferry.formats.mlnet.graph.values import SINGLE, Value, singles
 from tensorferry.formats.mlnet.layout import ANOMALY, CLUSTERING, Layout, Predictor
 from tensorferry.formats.mlnet.learned import Counted, Numbers
-from tensorferry.formats.mlnet.loading import charge
+from tensorferry.formats.mlnet.loading import ITEM_BYTES, charge
 from tensorferry.formats.mlnet.settings import FLAG, FLOAT_SIZE, POSITIVE
 from tensorferry.formats.mlnet.values import Filler, Values
 
@@ -34,11 +34,11 @@ class _Centroids(Kind[Values]):
         self._may_be_sparse = may_be_sparse
 
     def read(self, source: Source) -> Values:
-        if source.no_values:
-            return Values("float32", self._shape, None)
         start, (clusters, features) = source.at, self._shape
         limits.enforce(clusters, MAX_ROWS, "clusters")
-        charge(4 * clusters * features)
+        charge(clusters * max(4 * features, ITEM_BYTES))
+        if source.no_values:
+            return Values("float32", self._shape, None)
         centroids = np.zeros(self._shape, np.float32)
         for centroid in centroids:
             count = source.count(4, features) if self._may_be_sparse else features
@@ -132,10 +132,8 @@ def _projected(graph: Graph, component: Component, at: int, value: Value) -> Val
     return Value(name, singles(row["rank"]))
 
 
-_CLUSTERS, _PROJECTED = (
-    Predictor(CLUSTERING, _cluster_scores),
-    each_pair(_projected, _projected_input),
-)
+_CLUSTERS = Predictor(CLUSTERING, _cluster_scores)
+_PROJECTED = each_pair(_projected, _projected_input)
 
 LAYOUTS = (
     Layout("KMeansPredictor", "KMEANS  ", _k_means, _CLUSTERS, (1, 2), assembly="KMeansClustering"),

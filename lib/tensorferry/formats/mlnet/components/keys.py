@@ -72,8 +72,20 @@ def _keyed(graph: Graph, component: Component, at: int, value: Form) -> Form:
         found = texts.keys_column(graph, Keys(keys, value.rows, column, value.extra_words))
     if not isinstance(found, Value):
         return found
-    as_text = component["columns"][at].get("as_text")
-    return replace(found, key_values=partial(_printed, terms) if as_text else lambda: terms)
+    as_text = bool(component["columns"][at].get("as_text"))
+    return replace(found, key_values=partial(_key_values, terms, value, as_text))
+
+
+def _key_values(terms: Values, source: Form, as_text: bool) -> Values | None:
+    """What the new keys stand for. A term that is itself a key stands for that key's value."""
+    if isinstance(source, Value) and source.type.key_count is not None:
+        values, keys = source.key_values(), terms.array()
+        if values is None or keys.min() < 1 or keys.max() > values.count:
+            return None
+        chosen = values.array()[keys - 1]
+        is_text = isinstance(values.data, list)
+        terms = Values.of_strings([*chosen]) if is_text else Values.of(values.element_type, chosen)
+    return _printed(terms) if as_text else terms
 
 
 def places_in(graph: Graph, terms: Values, value: Value, *, finds_empty: bool = False) -> str:
@@ -100,9 +112,9 @@ def _printed(terms: Values) -> Values:
         return terms
     items: list[Any] = terms.array().tolist()
     if "float" in terms.element_type and not all(
-        abs(item) < _EXACT_DIGITS and item == int(item) for item in items
+        abs(item) < _EXACT_DIGITS and item == int(item) and str(item) != "-0.0" for item in items
     ):
-        raise UnconvertibleError("its values are fractions as .NET prints them")
+        raise UnconvertibleError("its values are floats that releases of .NET print differently")
     return Values.of_strings([str(int(item)) for item in items])
 
 
@@ -112,17 +124,13 @@ def _key_count(value: Form) -> int:
     return value.type.key_count
 
 
-def _in_range(graph: Graph, value: Value) -> str:
-    known = graph.op("Less", value.name, _key_count(value) + 1)
-    return graph.op("Where", known, value.name, 0)
-
-
 def _unkeyed(graph: Graph, component: Component, at: int, value: Value) -> Value:
     count, values = _key_count(value), value.key_values()
     if values is None or values.count != count:
         raise UnconvertibleError("its input has no key values")
     missing = np.nan if "float" in values.element_type else 0
-    name = values_at(graph, values, _in_range(graph, value), missing)
+    in_range = graph.op("Where", graph.op("Less", value.name, count + 1), value.name, 0)
+    name = values_at(graph, values, in_range, missing)
     return Value(name, ColumnType(CODECS[values.element_type], value.type.dims))
 
 
@@ -141,20 +149,20 @@ def _one_hot(graph: Graph, component: Component, at: int, value: Form) -> Value:
             raise UnconvertibleError(f"its input is a {value.type}, whose length varies")
         keys = texts.as_keys(graph, value)
         counts = lists.counts_by_row(graph, keys.items, keys.rows, count)
-        return Value(counts, singles(count), sparse=True)
+        return Value(counts, singles(count), sparse="wholly")
     upright = graph.reshape(value.name, value.width, 1)
     hot = graph.cast(graph.op("Equal", upright, np.arange(1, count + 1, dtype=np.int64)), "float32")
     dims = (count,) if value.width == 1 else (value.width, count)
     if bag:
         hot, dims = graph.sum(hot, 1), (count,)
     column = replace(SINGLE, dims=dims)
-    return Value(graph.reshape(hot, column.width), column, sparse=True)
+    return Value(graph.reshape(hot, column.width), column, sparse="wholly")
 
 
 def _binary_digits(graph: Graph, component: Component, at: int, value: Value) -> Value:
     """The digits of the key less 1, with one more than the count needs. A missing key is all 1s."""
     op, digits = graph.op, _key_count(value).bit_length() + 1
-    number = op("Add", _in_range(graph, value), (1 << digits) - 1)
+    number = op("Add", value.name, (1 << digits) - 1)
     powers = 1 << np.arange(digits - 1, -1, -1, dtype=np.int64)
     shifted = op("Div", graph.reshape(number, value.width, 1), powers)
     bits = op("Sub", shifted, op("Mul", op("Div", shifted, 2), 2))

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from tensorferry.formats.mlnet.codecs import CODECS, ColumnType
+from tensorferry.formats.mlnet.cursor import LARGEST_I32
 from tensorferry.formats.mlnet.graph.builder import UnconvertibleError
 from tensorferry.formats.mlnet.values import Values
 
@@ -22,7 +24,12 @@ class Value:
     name: str
     type: ColumnType
     key_values: Callable[[], Values | None] = lambda: None
-    sparse: bool = False  # whether ML.NET stores none of its zeros
+    # Whether ML.NET is known to leave its zeros out. Some steps then skip those slots.
+    sparse: Literal["no", "partly", "wholly"] = "no"
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.type.width <= LARGEST_I32:
+            raise UnconvertibleError(f"no column of ML.NET has {self.type.width:,} slots")
 
     @property
     def element_type(self) -> str:
