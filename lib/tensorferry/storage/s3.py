@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -20,7 +19,7 @@ from tensorferry.errors import (
     UsageError,
 )
 from tensorferry.files import FileInfo, Headers
-from tensorferry.limits import KIB, MIB
+from tensorferry.limits import KIB
 from tensorferry.storage.base import Checksums, Receipt
 from tensorferry.storage.bucket import PARTS_IN_FLIGHT, BucketStorage, Page, Upload
 from tensorferry.storage.endpoints import s3_site
@@ -38,10 +37,10 @@ from tensorferry.storage.headers import HEADER_VALUE, Dialect
 from tensorferry.storage.proof import Proof, no_proof
 from tensorferry.storage.remote import Piece, nanoseconds
 from tensorferry.storage.s3_checksums import Body, SentPart, checksums_in, whole_matches
+from tensorferry.storage.s3_tuning import tune
 from tensorferry.threads import prefetch
 
 _CONNECTIONS = 64
-_SMALL_BODY_BYTES = MIB
 _NOT_IMPLEMENTED = 501
 _DIRECTORY_BUCKET = ("--x-s3", "--xa-s3")  # how the name of one, or of its access point, ends
 _HEADERS_REMEMBERED = 1024
@@ -114,8 +113,7 @@ class S3Storage(BucketStorage):
         # Signing a body is a SHA-256 that costs more than storing it. A checksum is still sent.
         config["s3"] = {"payload_signing_enabled": False} | given.get("s3", {})
         fs = S3FileSystem(**self._options | {"config_kwargs": config})
-        events = fs.connect().meta.events
-        events.register_last("before-call.s3", _send_small_bodies_at_once, "tensorferry")
+        tune(fs)
         return fs
 
     def _site(self) -> str:
@@ -297,15 +295,6 @@ class S3Storage(BucketStorage):
             with suppress(Exception):  # no retries: a lifecycle rule can remove leftover parts
                 request("abort_multipart_upload")
             raise
-
-
-def _send_small_bodies_at_once(params: dict[str, Any], **_: Any) -> None:
-    """Drop botocore's `Expect: 100-continue` from a small body, whose round trips it doubles."""
-    if "Expect" in params["headers"]:
-        body = params["body"]
-        if body.seek(0, os.SEEK_END) <= _SMALL_BODY_BYTES:
-            del params["headers"]["Expect"]
-        body.seek(0)
 
 
 async def _send(fs: Any, operation: str, arguments: dict[str, Any]) -> Any:

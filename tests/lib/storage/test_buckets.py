@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from botocore.utils import parse_timestamp
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -24,6 +25,7 @@ from tensorferry.limits import GIB, MIB
 from tensorferry.storage import Unlisted, connect
 from tensorferry.storage.bucket import part_bytes
 from tensorferry.storage.markers import without_markers
+from tensorferry.storage.s3_tuning import parse_time
 from tests.proxy import Proxy, Reply, cut_body, hang_up, lose_reply, refuse
 from tests.servers import free_port
 from tests.services import drops_dots
@@ -337,3 +339,18 @@ def test_a_local_folder_needs_no_client(tmp_path):
     modules = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True).split()
     assert "tensorferry.storage.local" in modules
     assert not {"fsspec", "aiohttp", "botocore"} & set(modules)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2026-03-01T14:30:05.000Z",
+        "2026-03-01T15:30:05.123456789+01:00",
+        "Sun, 01 Mar 2026 14:30:05 GMT",
+        "Sun, 01 Mar 2026 15:30:05 +0100",
+        "2026-03-01 14:30:05 GMT",
+        "1772375405",
+    ],
+)
+def test_times_are_read_as_botocore_reads_them(text):
+    assert parse_time(text).timestamp() == parse_timestamp(text).timestamp()
