@@ -146,8 +146,6 @@ class _Printer(Recorder):
         )
         _say(f"{counts} | {step.amounts} | {step.seconds:.1f} s")
         # On standard error, so that scripts still find the summary on the last line.
-        if not finished:
-            _say("  work that was under way is not counted, and some may be finished", err=True)
         if step.job == "delete-originals" and tally.counts["to do"]:
             _say("  nothing was deleted; that needs --yes, and no --dry-run", err=True)
         if tally.waiting:

@@ -186,14 +186,15 @@ class _Copying:
         self, commit: Commit, may_read: bool, result: Result, answer: Kin | None = None
     ) -> Outcome[Result | Committed]:
         """Without `may_read`, no reader runs, since one has killed its worker."""
+        revision = None
         if self.thaw and answer is None:
-            keys = keys_to_check(self.store.revision(commit))
-            if must_wait(self.store, keys, result, dry_run=self.dry_run):
+            revision = self.store.revision(commit)
+            if must_wait(self.store, keys_to_check(revision), result, dry_run=self.dry_run):
                 return [result]
         result.details = {"copied": [commit.revision], "copied_bytes": commit.size}
         if self.dry_run:
             return [result.postpone()]
-        revision = self.store.revision(commit)
+        revision = revision or self.store.revision(commit)
         model = _read_again(revision) if may_read else None
         options = revision.manifest.origin["options"]
         # A big plain file is planned afresh, so that it can be cut like a lender's data file.

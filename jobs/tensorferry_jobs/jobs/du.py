@@ -50,6 +50,9 @@ def du(
     store_options: StorageOptions = None,
 ) -> int:
     found = measure(store, model, store_options=store_options)
+    for name in found.lost:
+        warning = f"lost: {name}: a record is lost, and is not counted; run `tensorferry repair`"
+        click.echo(printable(warning), err=True)
     if as_json:
         facts = asdict(found)
         rows = {kind: list(facts[kind].values()) for kind in ("folders", "formats", "models")}
@@ -62,7 +65,7 @@ def du(
     click.echo()
     _print([*found.formats.values()])
     _print([found.total])
-    if found.unused_bytes:
+    if found.unused_bytes and not found.lost:
         click.echo(
             f"The store also has {size_text(found.unused_bytes)} that no model needs. "
             "`prune` frees that once it has been idle for a week."

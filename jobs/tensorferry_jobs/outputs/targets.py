@@ -173,7 +173,10 @@ class StoreTarget:
                 f"the store also keeps {len(stale):,} older files in {slot.path}/"
             )
         if work and self.origin.job == "scrub" and self.has_earlier(slot):
-            output.warnings.append("its earlier scrubs stay in the store until `prune --keep 1`")
+            grace = "" if self.store.layout == "open" else " --grace 0s"
+            output.warnings.append(
+                f"its earlier scrubs stay in the store until `prune --keep 1{grace}`"
+            )
         if not work:
             result.end("unchanged")
         elif self.dry_run:

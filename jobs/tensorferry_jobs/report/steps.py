@@ -55,11 +55,11 @@ class Step:
     @property
     def amounts(self) -> str:
         tally = self.tally
-        subjects, files = counted(tally.results, "model"), counted(tally.files, "file")
-        if self.job == "delete-originals":  # its results are files
-            subjects = files
-        elif tally.files > tally.results:
-            subjects += f" in {files}"
+        subjects, models = counted(tally.files, "file"), counted(tally.results, "model")
+        if self.job == "prune":  # it touches no file of a source
+            subjects = models
+        elif tally.files > tally.results and self.job != "delete-originals":
+            subjects = f"{models} in {subjects}"
         parts = [subjects, size_text(tally.size)]
         if tally.written:
             parts.append(f"{size_text(tally.written)} written")

@@ -32,6 +32,7 @@ class Usage:
     formats: dict[str, Row] = field(default_factory=dict)
     models: dict[str, Row] = field(default_factory=dict)
     unused_bytes: int = 0  # in the whole store: of retired revisions, and of broken runs
+    lost: list[str] = field(default_factory=list)  # models whose lost revisions count as unused
 
 
 class _Share(NamedTuple):
@@ -41,7 +42,7 @@ class _Share(NamedTuple):
 
 def usage(audit: Audit, is_selected: Callable[[Commit], bool]) -> Usage:
     """A revision that is not selected counts as another model."""
-    found = Usage()
+    found = Usage(lost=[audit.name_of(key) or key for key in sorted(audit.lost)])
     rows: dict[str, list[Row]] = {}  # by key, those that a model counts in
     for key in sorted(audit.histories):
         if current := next(filter(is_selected, audit.histories[key]), None):

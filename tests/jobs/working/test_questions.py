@@ -42,6 +42,16 @@ def test_du_adds_up_and_reads_no_array(family, cli, no_arrays):
     assert cli("du", store, "lm/base")[0] == 2
 
 
+def test_du_does_not_call_a_lost_revision_unneeded(family, cli, tmp_path):
+    store = shutil.copytree(family[1], tmp_path / "damaged")
+    record = min(store.glob("commits/llm/*.json"))
+    record.unlink()
+    name = f"llm/{record.name.partition('@')[0]}"
+    _, out, err = cli("du", store)
+    assert (f"lost: {name}:" in err, "no model needs" in out) == (True, False)
+    assert cli("du", store, "--json")[1]["lost"] == [name]
+
+
 @pytest.mark.parametrize(
     "names", [["llm/tuned"], ["llm/tuned@1"], ["llm/base", "llm/export.onnx", "llm/tuned"]]
 )
