@@ -72,10 +72,12 @@ def example(tmp_path_factory):
 @pytest.fixture(autouse=True, scope="session")
 def _outcomes_are_pickled():
     """Most tests run in threads. They must still fail if an outcome could not leave a worker."""
-    from tensorferry_jobs.engine import pool
+    from tensorferry_jobs.engine.pool import Pool
 
-    run = pool._run
-    pool._run = lambda call, future: run(lambda: pickle.loads(cloudpickle.dumps(call())), future)
+    submit = Pool.submit
+    Pool.submit = lambda pool, call, *rest: submit(
+        pool, lambda: pickle.loads(cloudpickle.dumps(call())), *rest
+    )
 
 
 @pytest.fixture

@@ -35,8 +35,10 @@ def wait_until(condition, process=None):
 
 def workers_of(process):
     """The worker processes that a process of ours has started."""
-    found = []
-    for child in psutil.Process(process.pid).children(recursive=True):
+    found, driver = [], psutil.Process(process.pid)
+    for child in driver.children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):
-            found += [child] if child.ppid() != process.pid else []  # children of the fork server
+            # Dask's workers are children of its fork server. The others are forks of the driver.
+            if child.ppid() != driver.pid or child.cmdline() == driver.cmdline():
+                found.append(child)
     return found

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from blake3 import blake3
 
 from tensorferry.blob import Blob, Memory, Range, Span
+from tensorferry.peeked import Peeked
 
 
 class Inode(NamedTuple):
@@ -67,10 +68,19 @@ class File(Blob):
         self.digest: str | None = None  # known once the file has been fetched
         self._origin = self.content = content
 
+    def keep_peeks(self) -> None:
+        """For a file that will be located and then read: request no byte of it twice."""
+        if self.content.remote:
+            self.content = Peeked(self._origin)
+
+    @property
+    def peeked_bytes(self) -> int:
+        return self.content.kept_bytes if isinstance(self.content, Peeked) else 0
+
     def fetch(self) -> None:
         """Read the file once, and serve every later read from memory."""
         if self.digest is None:
-            data = self._origin.whole()
+            data = self.content.whole()
             self.content = Memory(data)
             self.digest = blake3(data).hexdigest()
 

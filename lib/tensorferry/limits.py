@@ -34,6 +34,7 @@ MAX_FORTRAN_BYTES = GIB  # a column-major array is transposed in memory
 MAX_OVERLAP = 64  # how many times over a model's tensors may cover its files
 # Each piece of a transposed matrix needs all of it, so the time grows with its size squared.
 MAX_TRANSPOSED_BYTES = 256 * MIB
+PARSED_GROWTH = 16  # about how many times its size a graph or a record takes once it is parsed
 
 
 class LimitError(DamagedError):

@@ -38,6 +38,11 @@ def reference(bench):
             Contender(bench.restic("restore", "latest", "-t", bench.out), bench.out),
         ),
         (
+            "restore it, with an fsync that restic leaves out",
+            command("restore", bench.store, bench.out, output=bench.out),
+            Contender(bench.restic("restore", "latest", "-t", bench.out), bench.out),
+        ),
+        (
             "verify it",
             command("verify", bench.store),
             Contender(bench.restic("check", "--read-data")),
@@ -71,14 +76,20 @@ def large(bench):
         ("restore", restore, bench.out, [bench.store, bench.out]),
         ("verify", ["verify", bench.store], None, [bench.store]),
     ]:
+        # Even one worker reads and decodes ahead in threads, and so uses more than one core.
+        confined = command(*words, "--workers", 1, output=output)
+        confined.command[:0] = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
         figures = bench.race(
             tensorferry=command(*words, output=output),
             limit=probe(f"{job}_limit", *limit, output=bench.out),
             one=command(*words, "--workers", 1, output=output),
+            confined=confined,
         )
-        speed_up = figures["one"].seconds / figures[OURS].seconds
-        comparisons = f"{against(figures, 'limit')}; **{speed_up:.2f}x** one worker"
-        yield f"{job} {size}", cost(figures[OURS]), comparisons
+        one, on_one_core = (
+            figures[name].seconds / figures[OURS].seconds for name in ("one", "confined")
+        )
+        speed_ups = f"**{one:.2f}x** one worker, **{on_one_core:.2f}x** one on one core"
+        yield f"{job} {size}", cost(figures[OURS]), f"{against(figures, 'limit')}; {speed_ups}"
 
 
 def derived(bench):

@@ -6,13 +6,18 @@ import fsspec
 import numpy as np
 import pytest
 import safetensors.numpy
+from onnx import numpy_helper
 
 import tensorferry
 from tensorferry.storage import connect
+from tensorferry.storage.base import _Pinned
 from tensorferry_jobs import export, migrate, prune, restore, verify
 from tensorferry_jobs.cli import execute
-from tests.archives import linear_model, put, statuses, tree, weights
+from tensorferry_jobs.engine import tasks
+from tensorferry_jobs.run import storing
+from tests.archives import linear_model, model_of, put, statuses, tree, weights
 from tests.lib.storage.sites import Hub, Site
+from tests.proxy import Proxy
 from tests.servers import AZURE_KEY
 
 MODELS = ["README.md", "a.onnx", "deep/er/b.onnx", "ext/m.onnx", "vocab.model"]
@@ -100,6 +105,27 @@ def test_a_model_that_is_split_over_tasks_goes_from_s3_to_s3(bucket, source, tin
     assert statuses(report) == {"a.onnx": "done"}
     restore(store, f"{bucket.url}/back", store_options=options, target_options=options)
     assert download(bucket, "back") == download(bucket, "old")
+
+
+@pytest.mark.parametrize("is_split", [False, True])
+def test_what_locating_a_model_has_read_is_not_requested_again(
+    bucket, store, target, monkeypatch, is_split
+):
+    tensors = [numpy_helper.from_array(weights(n, (300, 500)), f"w{n}") for n in range(40)]
+    bucket.put("old/m.onnx", data := model_of(*tensors).SerializeToString())
+    monkeypatch.setattr(storing, "MODEST_BYTES", 0 if is_split else len(data))
+    monkeypatch.setattr(tasks, "_SMALLEST_PART", len(data) // 2)
+    monkeypatch.setattr(_Pinned, "_LARGEST_WINDOW", _Pinned._FIRST_WINDOW)
+    with Proxy(bucket.endpoint) as proxy:
+        options = bucket.through(proxy.endpoint).options
+        assert migrate(f"{bucket.url}/old", store, compact=True, source_options=options).ok
+    ranges = [each.headers["Range"] for each in proxy.requests if "Range" in each.headers]
+    sizes = [1 + int(last) - int(first) for first, last in (r[6:].split("-") for r in ranges)]
+    # Each tensor's header is a stretch of the skeleton, and must not cost a request of its own.
+    assert sum(size < 100 for size in sizes) < 5
+    assert is_split or sum(sizes) < 1.01 * len(data)
+    assert restore(store, target).ok
+    assert tree(target) == {"m.onnx": data}
 
 
 def test_a_store_inside_its_source_is_refused_however_it_is_spelled(make_bucket, capsys):

@@ -79,7 +79,7 @@ def test_work_starts_before_a_slow_listing_ends(monkeypatch, batches):
 )
 def test_processes_are_for_many_models_or_very_many_bytes(count, mebibytes, expected):
     class Asked(Cluster):
-        def connect(self, *, long_run, waits):
+        def connect(self, *, tasks, long_run, waits):
             raise RunError(str(long_run))
 
     plan = [Task(succeed, [Result("m")], mebibytes << 20)] * count
@@ -142,7 +142,7 @@ def test_a_short_run_does_not_import_dask(source, store):
 def test_an_embedded_cluster_listens_on_loopback_only():
     with closing(Cluster(workers=1, processes=True)) as cluster:
         before = set(psutil.Process().net_connections())
-        cluster.connect(long_run=False, waits=False)
+        cluster.connect(tasks=1, long_run=False, waits=False)
         new = set(psutil.Process().net_connections()) - before
     assert {each.laddr.ip for each in new if each.status == "LISTEN"} == {"127.0.0.1"}
 

@@ -17,7 +17,8 @@ from tensorferry_jobs.engine.tasks import Batch
 from tests.archives import by_model, linear_model, put, tree
 from tests.processes import finish, start, wait_until, workers_of
 
-MANY = 1500
+MANY = 1000
+FORKS = "--inline-below=0"  # any flag that leaves the kind of workers to the command
 
 
 @pytest.fixture(scope="module")
@@ -44,12 +45,14 @@ def committed(store):
         (signal.SIGINT, 130, "--threads"),
         (signal.SIGTERM, 143, "--processes"),
         (signal.SIGKILL, -9, "--processes"),
+        (signal.SIGKILL, -9, FORKS),
     ],
 )
 def test_a_stopped_driver_leaves_whole_revisions_and_no_process(many, store, number, code, workers):
     driver = start("migrate", many, store, "--workers", 2, workers)
     wait_until(lambda: committed(store), driver)
     children = workers_of(driver)
+    assert bool(children) == (workers != "--threads")
     driver.send_signal(number)
     found, _, err = finish(driver)
     assert found == code
@@ -60,9 +63,10 @@ def test_a_stopped_driver_leaves_whole_revisions_and_no_process(many, store, num
     assert_finishes(many, store)
 
 
+@pytest.mark.parametrize("workers", ["--processes", FORKS])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_to_all_its_processes_gives_one_line(many, store, number):
-    driver = start("migrate", many, store, "--workers", 2, "--processes", start_new_session=True)
+def test_a_signal_to_all_its_processes_gives_one_line(many, store, number, workers):
+    driver = start("migrate", many, store, "--workers", 2, workers, start_new_session=True)
     wait_until(lambda: committed(store), driver)
     os.killpg(driver.pid, number)  # as a terminal does, and systemd
     code, _, err = finish(driver)
@@ -90,8 +94,9 @@ cli.main()
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 143
 
 
-def test_a_killed_worker_costs_nothing(many, store):
-    driver = start("migrate", many, store, "--workers", 2, "--processes", "--no-fsync")
+@pytest.mark.parametrize("workers", ["--processes", FORKS])
+def test_a_killed_worker_costs_nothing(many, store, workers):
+    driver = start("migrate", many, store, "--workers", 2, workers, "--no-fsync")
     wait_until(lambda: committed(store), driver)
     workers_of(driver)[0].kill()
     code, out, err = finish(driver)

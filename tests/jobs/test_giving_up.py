@@ -138,7 +138,8 @@ def test_whatever_a_reader_raises_the_bytes_are_stored(
     assert tree(target) == tree(source)
 
 
-def test_a_file_whose_reader_kills_its_worker_is_stored(source, store, target, tmp_path):
+@pytest.mark.parametrize("flags", [["--processes"], []], ids=["dask", "forks"])
+def test_a_file_whose_reader_kills_its_worker_is_stored(source, store, target, tmp_path, flags):
     site = tmp_path / "site"
     put(site / "crash-1.dist-info/METADATA", b"Name: crash\nVersion: 1\n")
     put(
@@ -152,9 +153,7 @@ CRASH = Format("crash", lambda probe: probe.head.startswith(b"CRASH") and os._ex
     put(site / "crash.py", module.encode())
     put(source / "fatal.bin", b"CRASH" + np.random.default_rng(0).bytes(9000))
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(site), *sys.path])}
-    code, out, _ = finish(
-        start("migrate", source, store, "--processes", "--workers", 2, env=environment)
-    )
+    code, out, _ = finish(start("migrate", source, store, *flags, "--workers", 2, env=environment))
     assert (code, "5 done, 1 damaged" in out) == (1, True), out
     assert "kills its worker" in tensorferry.open_store(store)["fatal.bin"].damage
     assert jobs.restore(store, target).ok

@@ -9,7 +9,7 @@ import pytest
 
 from tensorferry_jobs import migrate, restore, verify
 from tensorferry_jobs.cli import execute
-from tensorferry_jobs.engine.pool import ThreadPool
+from tensorferry_jobs.engine.cluster import Cluster
 from tests.archives import linear_model, put, statuses, tree
 from tests.lib.storage.sites import Site
 from tests.proxy import (
@@ -310,11 +310,11 @@ def test_a_mistyped_prefix_is_a_mistake(cloud, tmp_path, capsys):
 def test_no_credential_is_written_anywhere(stage, make_bucket, server, capfd, caplog, monkeypatch):
     scene = stage(make_bucket(server))
     secret = AZURE_KEY if server == "azurite" else SECRET
-    keys, submit = [], ThreadPool.submit
+    keys, submit = [], Cluster.submit
     monkeypatch.setattr(
-        ThreadPool,
+        Cluster,
         "submit",
-        lambda self, task, **named: keys.append(f"{task!r} {named}") or submit(self, task, **named),
+        lambda self, *given: keys.append(repr(given)) or submit(self, *given),
     )
     tattle = refuse(403, f"Wrong {secret}", f"{secret} at https://h/p?X-Amz-Signature=signed")
     scene.proxy.on(tattle, "GET", "old/a.onnx")

@@ -1,21 +1,24 @@
-"""Find or start the workers: a Dask cluster, or threads. Nothing starts until there is a task."""
+"""Find or start the workers: a Dask cluster, or a pool. Nothing starts until there is a task."""
 
 from __future__ import annotations
 
 import logging
+import operator
 import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any, Literal, cast
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Literal
 
 from tensorferry.errors import RunError, UsageError
 from tensorferry.storage import redact
-from tensorferry_jobs.engine.pool import ThreadPool, usable_cores
+from tensorferry_jobs.engine import forks
+from tensorferry_jobs.engine.pool import Pool, Submitted, Worker, usable_cores
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Future
 
     from tensorferry_jobs.engine.jobqueue import JobQueue
 
@@ -23,6 +26,7 @@ WORKER_WAIT_SECONDS = 600
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
 
 _CLOSE_SECONDS = 5
+_MOST_FORKS = 16  # of a short run, which has no work for more
 _EMBEDDED_SETTINGS: dict[str, Any] = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.disk": False,
@@ -46,7 +50,7 @@ class Cluster:
     ) -> None:
         """With none of `scheduler`, `client` and `launch` (which submits jobs), run embedded.
 
-        With `preload`, worker processes are forked from one server that has imported those modules.
+        With `preload`, Dask's workers are forked from one server that has imported those modules.
         That changes the state of this process, so it is for the command line only.
         """
         outside = [each for each in (scheduler, client, launch) if each is not None]
@@ -57,7 +61,8 @@ class Cluster:
         self.embedded = not outside
         self.worker_wait = worker_wait
         self._workers, self._processes, self._dashboard = workers, processes, dashboard
-        self._scheduler, self._client, self._launch = scheduler, client, launch
+        self._scheduler, self._launch = scheduler, launch
+        self._client: Client | Pool | None = client
         self._preload = preload
         self._queue: JobQueue | None = None
         self._owned = ExitStack()
@@ -66,28 +71,79 @@ class Cluster:
         with suppress(Exception):  # the work is over, and what was stored is safe
             self._owned.close()
 
-    def connect(self, *, long_run: bool, waits: bool) -> Client:
-        """`waits` says that tasks wait for storage, so that more threads than cores pay off."""
-        if self._client is None:
-            if self._processes == "auto":
-                self._processes = long_run and self._workers != 1
-            if self.embedded and not self._processes:
-                pool = ThreadPool((self._workers or usable_cores()) * _threads_per_core(waits))
-                self._owned.callback(pool.close, _CLOSE_SECONDS)
-                self._client = cast("Client", pool)
-                return self._client
-            if self.embedded and self._preload:
-                _start_fork_server(self._preload)  # it then imports in parallel with us
-            from distributed import Client
+    def connect(self, *, tasks: int, long_run: bool, waits: bool) -> Client | None:
+        """Start the workers for the `tasks` planned so far. Return Dask's client, if there is one.
 
-            try:
-                address = self._scheduler or self._start(waits)
-                self._client = Client(address, set_as_default=False)
-            except (OSError, RuntimeError, ValueError) as error:
-                where = self._scheduler or "the cluster"
-                raise RunError(redact(f"cannot connect to {where}: {error}")) from None
-            self._owned.callback(self._client.close, _CLOSE_SECONDS)
-        return self._client
+        `waits` says that tasks wait for storage, so that running more than one a core pays off.
+        """
+        if self._client is None:
+            kind, cores = self._choose(tasks, long_run), self._workers or usable_cores()
+            count = cores * _threads_per_core(waits)
+            if kind == "dask":
+                self._client = self._connect_to_dask(waits)
+            elif kind == "forks":
+                count = count if long_run else min(count, _MOST_FORKS)
+                self._client = self._pool_of(self._owned.enter_context(forks.forked(count)))
+            else:
+                self._client = self._pool_of([operator.call] * count)
+        return None if isinstance(self._client, Pool) else self._client
+
+    def submit(
+        self, call: Callable[[], Any], key: str, priority: int, worker: str | None
+    ) -> Future[Any] | Submitted:
+        """`worker` should run the call, but another does if that one is busy or gone."""
+        assert self._client
+        if isinstance(self._client, Pool):
+            return self._client.submit(call, priority, worker)
+        where = {"workers": [worker], "allow_other_workers": True} if worker else {}
+        try:
+            future: Future[Any] = self._client.submit(
+                call, key=key, pure=False, priority=priority, **where
+            )
+        except Exception as error:
+            raise RunError(redact(f"the scheduler takes no more tasks: {error}")) from None
+        return future
+
+    def worker_of(self, future: Future[Any] | Submitted) -> str | None:
+        """The worker that has run a call, if it is still there."""
+        if isinstance(future, Submitted):
+            return future.worker
+        with suppress(Exception):  # if the scheduler is gone, the next call to it says so
+            return str(future.client.who_has([future])[future.key][0])
+        return None
+
+    def _choose(self, tasks: int, long_run: bool) -> Literal["threads", "forks", "dask"]:
+        if not self.embedded or self._processes is True:
+            return "dask"
+        if not self._processes or self._workers == 1:
+            return "threads"
+        if long_run:
+            return "forks" if forks.may_fork() and not self._has_dashboard else "dask"
+        # The work on a lone model is nearly all in codecs, which threads run side by side.
+        return "forks" if forks.may_fork() and tasks > 1 else "threads"
+
+    @property
+    def _has_dashboard(self) -> bool:
+        """Whether a cluster that is started here would show one."""
+        return self._dashboard and find_spec("bokeh") is not None
+
+    def _pool_of(self, workers: Sequence[Worker]) -> Pool:
+        pool = Pool(workers)
+        self._owned.callback(pool.close, _CLOSE_SECONDS)
+        return pool
+
+    def _connect_to_dask(self, waits: bool) -> Client:
+        if self.embedded and self._preload:
+            _start_fork_server(self._preload)  # it then imports in parallel with us
+        from distributed import Client
+
+        try:
+            client = Client(self._scheduler or self._start(waits), set_as_default=False)
+        except (OSError, RuntimeError, ValueError) as error:
+            where = self._scheduler or "the cluster"
+            raise RunError(redact(f"cannot connect to {where}: {error}")) from None
+        self._owned.callback(client.close, _CLOSE_SECONDS)
+        return client
 
     def _start(self, waits: bool) -> Any:
         if self._launch:
@@ -120,14 +176,16 @@ class Cluster:
 
     def dashboard(self) -> str | None:
         """The address of Dask's dashboard, if the scheduler serves one."""
-        from importlib.util import find_spec
-
-        served = not self.embedded or (self._processes and self._dashboard and find_spec("bokeh"))
-        return str(self._client.dashboard_link) if self._client and served else None
+        if self._client is None or isinstance(self._client, Pool):
+            return None
+        served = not self.embedded or self._has_dashboard
+        return str(self._client.dashboard_link) if served else None
 
     def threads(self) -> int:
         """How many tasks can run at once. Waits for a first worker, but not for ever."""
         assert self._client
+        if isinstance(self._client, Pool):
+            return self._client.size
         deadline = time.monotonic() + self.worker_wait
         while True:
             try:
@@ -154,9 +212,5 @@ def _start_fork_server(modules: Sequence[str]) -> None:
     sys.warnoptions.append("ignore:resource_tracker")
     resource_tracker.ensure_running()
     forkserver.set_forkserver_preload([f"{__package__}.preload", *modules])
-    # A terminal sends Ctrl-C to every process. Workers inherit this mask, and so ignore it.
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
+    with forks.shielded_from(signal.SIGINT):
         forkserver.ensure_running()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,6 +1,7 @@
 """Hold a task back until the driver can answer its question.
 
-A task asks by returning a `Question`. It then runs again from its start, with the keyword `answer`.
+A task asks by returning a `Question`. It then runs again from its start, with the keyword `answer`,
+and with `found` if its worker still has that.
 """
 
 from __future__ import annotations
@@ -9,8 +10,6 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
-
-from tensorferry.limits import MIB
 
 Q = TypeVar("Q")
 A = TypeVar("A")
@@ -22,29 +21,6 @@ class After(NamedTuple):
     """No answer yet: ask again when this task, which has had its answer, has ended."""
 
     ticket: Ticket
-
-
-class Kept(Generic[A]):
-    """What tasks had found when they asked, in case they run again in the same process.
-
-    Only the latest few are kept, since a task may wait for long, or go on elsewhere.
-    """
-
-    _CAPACITY = 8
-    _MOST_PARSED_BYTES = 8 * MIB  # what is parsed from them takes several times that in memory
-
-    def __init__(self) -> None:
-        self._values: dict[Hashable, A] = {}
-
-    def keep(self, key: Hashable, value: A, parsed_bytes: int) -> None:
-        if parsed_bytes > self._MOST_PARSED_BYTES:
-            return
-        self._values[key] = value
-        for stale in list(self._values)[: -self._CAPACITY]:
-            self._values.pop(stale, None)
-
-    def take(self, key: Hashable) -> A | None:
-        return self._values.pop(key, None)
 
 
 class Gate(ABC, Generic[Q, A]):

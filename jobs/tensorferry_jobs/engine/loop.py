@@ -30,12 +30,17 @@ from tensorferry_jobs.engine.tasks import (
     Sealed,
     Split,
     Task,
+    resume,
 )
 from tensorferry_jobs.report.progress import Progress
 from tensorferry_jobs.report.results import Result
 
 if TYPE_CHECKING:
-    from distributed import Client, Future
+    from distributed import Future
+
+    from tensorferry_jobs.engine.pool import Submitted
+
+    _Future = Future[Finished] | Submitted
 
 _LOOKAHEAD = 50_000  # tasks planned and not yet submitted
 _PLAN_STEP, _PLAN_SECONDS = 256, 0.1
@@ -43,13 +48,13 @@ _BATCHES_PER_THREAD = 4  # with three or more, Dask queues them and keeps the wo
 # A Dask task costs some 8 ms, so a batch should be up to about a second of work.
 _BATCH_BYTES = 32 * MIB
 _BATCH_TASKS = 256
-# Above these sizes, use processes. Many models need them, because of the GIL. A few big ones do
-# as well in threads, so each task counts only up to a cap.
+# From these sizes on, a run is long enough to gain from processes that are slow to start. A few big
+# models do as well in threads, so each task counts only up to a cap.
 _LONG_RUN_TASKS = 500
 _LONG_RUN_BYTES = 2 * GIB
 _TASK_BYTES_CAP = 128 * MIB
 _HUGE_RUN_BYTES = 64 * GIB
-_FIRST_LOOK_SECONDS = 2.0  # how long to plan before choosing between threads and processes
+_FIRST_LOOK_SECONDS = 2.0  # how long to plan before choosing the kind of workers
 _RECOUNT_SECONDS = 2.0
 _FETCH_SECONDS = 60
 _WIND_DOWN_SECONDS = 60
@@ -78,6 +83,8 @@ class _Item:
     deaths_alone: int = 0
     finishes: _Gathering | None = None
     ticket: _Item | None = None  # the item that asked the gate, if this one goes on with its work
+    worker: str | None = None  # where its task asked the gate, and has kept what it had found
+    token: str = ""  # under which it has kept that
 
     @property
     def abandoned(self) -> bool:
@@ -108,14 +115,13 @@ class Engine:
         self._job, self._cluster, self._roots, self._progress = job, cluster, roots, progress
         self._waits = flushes or any(root.remote for root in roots)
         self._written = written
-        self._client: Client | None = None
         self._admission: Admission | None = None  # an embedded cluster needs none
-        self._threads = 0
+        self._threads = 0  # until it connects
         self._threads_counted_at = 0.0
         self._waiting: deque[_Item] = deque()
         self._suspects: deque[_Item] = deque()  # isolated items, which wait for their turn
-        self._running: dict[Future[Finished], list[_Item]] = {}
-        self._ended: queue.SimpleQueue[Future[Finished]] = queue.SimpleQueue()
+        self._running: dict[_Future, list[_Item]] = {}
+        self._ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._failures_in_a_row = 0
 
     def close(self) -> None:
@@ -137,7 +143,7 @@ class Engine:
                 if planning and len(self._waiting) < _LOOKAHEAD:
                     planning = yield from self._plan(steps)
                 wants_more = planning and len(self._waiting) < _LOOKAHEAD
-                if self._client is None:
+                if not self._threads:
                     early = time.monotonic() - began < _FIRST_LOOK_SECONDS
                     if not self._waiting or (wants_more and early and not self._is_long()):
                         continue
@@ -195,11 +201,13 @@ class Engine:
         )
 
     def _connect(self) -> None:
-        self._client = self._cluster.connect(long_run=self._is_long(), waits=self._waits)
+        client = self._cluster.connect(
+            tasks=len(self._waiting), long_run=self._is_long(), waits=self._waits
+        )
         self._progress.announce(self._cluster.dashboard())
         self._count_threads()
-        if not self._cluster.embedded:
-            self._admission = Admission(self._client, self._roots, self._written)
+        if client and not self._cluster.embedded:
+            self._admission = Admission(client, self._roots, self._written)
             if unfit := self._admission.find_unfit():
                 raise RunError(unfit)
         # The biggest go first, so that none of them is left to run alone at the end.
@@ -211,7 +219,6 @@ class Engine:
             self._threads_counted_at = time.monotonic()
 
     def _submit(self) -> None:
-        assert self._client
         window = self._threads * _BATCHES_PER_THREAD
         while len(self._running) < window and (items := self._next_batch(window)):
             batch = Batch([item.task for item in items], self._waits)
@@ -219,10 +226,7 @@ class Engine:
             key = f"{self._job}-{uuid.uuid4().hex}"
             # Work that has begun goes first, so that few revisions are half written at a time.
             urgent = 1 if items[0].part_of or items[0].finishes or items[0].ticket else 0
-            try:
-                future = self._client.submit(call, key=key, pure=False, priority=urgent)
-            except Exception as error:
-                raise RunError(redact(f"the scheduler takes no more tasks: {error}")) from None
+            future = self._cluster.submit(call, key, urgent, items[0].worker)
             self._running[future] = items
             future.add_done_callback(self._ended.put)
 
@@ -260,28 +264,37 @@ class Engine:
         if self._running or self._waiting:
             self._count_threads()
 
-    def _absorb(self, future: Future[Finished], items: list[_Item]) -> Iterator[Any]:
+    def _absorb(self, future: _Future, items: list[_Item]) -> Iterator[Any]:
         try:
             finished = self._fetch(future)
         except RunError:
             raise
         except Exception as error:
-            if type(error).__name__ == "KilledWorker":  # by name, since threads never import Dask
+            if (
+                type(error).__name__ == "KilledWorker"
+            ):  # Dask's or a fork's; a pool never imports Dask
                 for item in items:
                     yield from self._suspect(item, len(items))
                 return
-            if self._admission and future.status == "error":  # a batch itself never raises
+            if (
+                self._admission and getattr(future, "status", "") == "error"
+            ):  # a batch itself never raises
                 self._fatal = self._fatal or self._admission.explain(error)
                 return
             raise RunError(redact(f"the cluster lost a task: {error!r}")) from None
+        else:
+            has_kept = any(isinstance(each, Question) and each.token for each in finished.outcomes)
+            worker = self._cluster.worker_of(future) if has_kept else None
         finally:
             future.release()
         for item, outcome in zip(items, finished.outcomes, strict=True):
+            if isinstance(outcome, Question):
+                item.worker, item.token = worker, outcome.token
             if outcome is not None:
                 yield from self._settle(item, outcome)
         self._fatal = self._fatal or finished.fatal
 
-    def _fetch(self, future: Future[Finished]) -> Finished:
+    def _fetch(self, future: _Future) -> Finished:
         """Get a batch's outcomes. If its worker has died since, Dask must run it again first."""
         while True:
             with suppress(TimeoutError):
@@ -349,8 +362,8 @@ class Engine:
 
     def _resume(self, answered: Iterable[tuple[Any, object]]) -> None:
         for item, answer in answered:
-            task = replace(item.task, call=partial(item.task.call, answer=answer))
-            self._waiting.appendleft(_Item(task, ticket=item))
+            task = replace(item.task, call=partial(resume, item.task.call, answer, item.token))
+            self._waiting.appendleft(_Item(task, ticket=item, worker=item.worker))
 
     def _count_part(self, item: _Item) -> None:
         """A split that failed is given up only when none of its parts can still write."""

@@ -16,6 +16,7 @@ from tensorferry.errors import DamagedError, RunError, SkippedError, Tensorferry
 from tensorferry.limits import MIB
 from tensorferry.storage import redact
 from tensorferry.threads import batched, overlap_tasks
+from tensorferry_jobs.engine import kept
 from tensorferry_jobs.report.results import Result
 
 logger = logging.getLogger("tensorferry")
@@ -44,11 +45,20 @@ class Split(Generic[N]):
     give_up: Callable[[], None] | None = None  # the driver calls it once `finish` cannot succeed
 
 
-@dataclass(eq=False)
 class Question:
     """What a task gives if it needs an answer from the engine's gate."""
 
-    subject: object
+    def __init__(self, subject: object, found: object = None, found_bytes: int = 0) -> None:
+        """`found` stays on the worker. The task may get it back, and so spare finding it again."""
+        self.subject = subject
+        self.token = "" if found is None else kept.keep(found, found_bytes)
+
+
+def resume(call: Callable[..., T], answer: object, token: str, *results: Result) -> T:
+    """Run a task again, now that its question has an answer."""
+    if (found := kept.take(token)) is None:
+        return call(*results, answer=answer)
+    return call(*results, answer=answer, found=found)
 
 
 Outcome = Sequence[N] | Split[N] | Question
@@ -71,7 +81,7 @@ class Sealed:
     """A function, pickled once. The driver and the scheduler pass it on without opening it."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._pickled = _pickled(function)
+        self._pickled = pickled(function)
 
     def __call__(self, *arguments: Any) -> Any:
         return pickle.loads(self._pickled)(*arguments)
@@ -80,12 +90,12 @@ class Sealed:
         return "<tensorferry>"  # Dask shows this text, and the function may hold credentials
 
 
-def _pickled(function: Callable[..., Any]) -> bytes:
+def pickled(value: object) -> bytes:
     """cloudpickle is slower. Only a lambda, or a class of the user's own script, needs it."""
     with suppress(pickle.PicklingError, AttributeError, TypeError):
-        if b"__main__" not in (data := pickle.dumps(function, pickle.HIGHEST_PROTOCOL)):
+        if b"__main__" not in (data := pickle.dumps(value, pickle.HIGHEST_PROTOCOL)):
             return data
-    return bytes(cloudpickle.dumps(function))
+    return bytes(cloudpickle.dumps(value))
 
 
 @dataclass(eq=False)

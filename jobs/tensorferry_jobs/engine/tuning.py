@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import sys
+import threading
 import warnings
 from contextlib import suppress
 
@@ -12,8 +13,11 @@ from tensorferry.limits import MIB
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
 
+is_ours = threading.Event()  # unset in a user's program, which we must neither tune nor fork
+
 
 def tune_process() -> None:
+    is_ours.set()
     if os.environ.get("TENSORFERRY_DEBUG"):
         logging.basicConfig()
         logging.getLogger("tensorferry").setLevel(logging.DEBUG)

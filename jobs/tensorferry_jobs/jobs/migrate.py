@@ -6,10 +6,9 @@ Example:
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Unpack
 
@@ -42,7 +41,6 @@ from tensorferry.store.revision import Revision
 from tensorferry.store.root import Store, is_store
 from tensorferry.store.sketch import SKETCHED_ABOVE, sketch_of
 from tensorferry.threads import overlap
-from tensorferry_jobs.engine.gate import Kept
 from tensorferry_jobs.engine.tasks import Outcome, Question, Task, logger
 from tensorferry_jobs.inputs.selection import TypeRules, checked_prefix
 from tensorferry_jobs.inputs.source_visit import Given, SourceVisit, Unclaimed, holds_store
@@ -67,9 +65,6 @@ from tensorferry_jobs.run.run import Run, Shared
 _SMALL_BYTES = MIB  # reading all of such a file costs no more than looking at its start
 _REREADS_TRIED = 20  # each costs two reads, which a run with nothing new should not be spent on
 _KILLS_ITS_WORKER = "reading it kills its worker every time, as when memory runs out"
-
-# The models that wait for the driver to name their lenders. This saves locating them again.
-_sketched: Kept[tuple[Model, Plan]] = Kept()
 
 
 def migrate(
@@ -245,7 +240,6 @@ class _Migration:
     dry_run: bool
     reread: bool  # every file is located, and stored only if it has changed or reads differently
     force: bool
-    run_id: str = field(default_factory=secrets.token_hex)
 
     def state(self, info: FileInfo) -> str:
         return state_of(info, self.origin.options, self.rules.of(info.name))
@@ -275,11 +269,20 @@ class _Migration:
         return info.version if info else None
 
     def run(
-        self, info: FileInfo, head: Head, last: bool, result: Result, answer: Kin | None = None
+        self,
+        info: FileInfo,
+        head: Head,
+        last: bool,
+        result: Result,
+        answer: Kin | None = None,
+        found: tuple[Model, Plan] | None = None,
     ) -> Outcome[Given]:
         """Store one model. An unrecognised file waits for its `last` turn: it may be data."""
         try:
             try:
+                if found:
+                    model, plan = found
+                    return self._store(model, self._origin_of(info), head, result, answer, plan)
                 return self._read_and_store(info, head, last, result, answer)
             except ChangedError:  # the listing can be hours old, so look again
                 info = self.source.stat(info.name)
@@ -319,13 +322,12 @@ class _Migration:
         self, info: FileInfo, head: Head, last: bool, result: Result, kin: Kin | None
     ) -> Outcome[Given]:
         origin = self._origin_of(info)
-        if kin is not None and (kept := _sketched.take((self.run_id, info))):
-            return self._store(kept[0], origin, head, result, kin, kept[1])
         file = self.source.open(info)
         likely_stored = not self.dry_run and (last or formats.has_model_suffix(info.name))
         likely_stored &= kin is not None or self.store.layout == "open"  # else it is only sketched
         if info.size <= (storing.MODEST_BYTES if likely_stored else _SMALL_BYTES):
             file.fetch()
+        file.keep_peeks()
         model = formats.locate(file, self.source, self.rules.of(info.name))
         # A data file can have any name, so one that is not what its suffix says must wait too.
         unread = model.damage and not model.tensors and len(model.files) == 1
@@ -362,9 +364,7 @@ class _Migration:
             return [_with_damage(result.postpone(), model.damage)]
         if kin is None and self.store.layout != "open" and model.size > SKETCHED_ABOVE:
             plan = Plan(model, origin.options.get("inline_below", 0))
-            sketch = sketch_of(plan, self.store.layout)
-            _sketched.keep((self.run_id, file.info), (model, plan), plan.parsed_bytes)
-            return Question(sketch)
+            return Question(sketch_of(plan, self.store.layout), (model, plan), plan.memory)
         whole = model.size <= storing.MODEST_BYTES
         if whole:
             overlap(File.fetch, [each for each in model.files.values() if not each.digest])

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 from tensorferry.errors import CorruptError, MissingError, RefusedError
 from tensorferry.files import NO_HEADERS, File, FileInfo
+from tensorferry.limits import PARSED_GROWTH
 from tensorferry.model import PLAIN
 from tensorferry.source import Source
 from tensorferry.storage import Storage
@@ -20,7 +20,6 @@ from tensorferry.store.families import is_sketched
 from tensorferry.store.record.commits import Commit, fingerprint
 from tensorferry.store.revision import Revision
 from tensorferry.store.root import Store
-from tensorferry_jobs.engine.gate import Kept
 from tensorferry_jobs.engine.tasks import Outcome, Question, Task, now_or_split, parts_of
 from tensorferry_jobs.inputs.selection import checked_prefix
 from tensorferry_jobs.inputs.source_visit import (
@@ -38,9 +37,6 @@ from tensorferry_jobs.run.gates import CheckGate
 from tensorferry_jobs.run.run import Run
 
 _INFOS = "infos"  # in a result's details until it is reported: the versions that were compared
-
-# The revisions that wait to hear which of their arrays have passed. This saves reading them again.
-_asking: Kept[Revision] = Kept()
 
 
 def _prefix_of(audit: Audit, source: Storage) -> str:
@@ -181,7 +177,6 @@ class Verification:
     dry_run: bool
     quick: bool = False
     thaw: bool = False
-    run_id: str = field(default_factory=secrets.token_hex)
 
     def task(
         self, name: str, commit: Commit, compare: Sequence[str] | None
@@ -216,16 +211,15 @@ class Verification:
         compare: Sequence[str] | None,
         result: Result,
         answer: Places | None = None,
+        found: Revision | None = None,
     ) -> Outcome[Result]:
-        key = self.run_id, commit
-        revision = (answer is not None and _asking.take(key)) or self.store.revision(commit)
+        revision = found or self.store.revision(commit)
         if answer is None and self.thaw:
             keys = keys_to_check(revision)
             if must_wait(self.store, keys, result, dry_run=self.dry_run):
                 return [result]
         if answer is None and commit.edition and is_sketched(commit) and not self.dry_run:
-            _asking.keep(key, revision, len(revision.record))
-            return Question(places_of(revision))
+            return Question(places_of(revision), revision, PARSED_GROWTH * len(revision.record))
         skipped = len(self.folder)
         names = [info.name for info in revision.manifest.files]
         result.files = [name[skipped:] if compare is None else name for name in names]

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from tensorferry_jobs.report.terminal import counted, size_text
 
 _LINE_SECONDS = 30
+_FRAME_SECONDS = 0.1
 
 
 class Progress:
@@ -76,18 +77,23 @@ class _Bar(Progress):
             progress.TimeRemainingColumn(),
             console=console.Console(stderr=True),
             transient=True,
+            auto_refresh=False,  # that takes a thread, and a process with threads cannot fork
             redirect_stdout=False,
         )
         self._task = self._bar.add_task(job, total=None, files=0)
         self._bar.start()
+        self._shown = 0.0
 
     def announce(self, dashboard: str | None) -> None:
         if dashboard:
             self._bar.console.print(f"Dask dashboard: {dashboard}", markup=False)
 
     def tick(self) -> None:
+        if time.monotonic() - self._shown < _FRAME_SECONDS:
+            return
+        self._shown = time.monotonic()
         total, done = self.expected or None, max(self.done, 0)
-        self._bar.update(self._task, total=total, completed=done, files=self.files)
+        self._bar.update(self._task, total=total, completed=done, files=self.files, refresh=True)
 
     def close(self) -> None:
         self._bar.stop()

@@ -137,7 +137,7 @@ class Clustering(TypedDict, total=False):
     processes: Annotated[
         bool,
         Option(
-            "What the workers here are. [default: processes for a long run]",
+            "What the workers here are. [default: whichever is quicker]",
             flag="--processes/--threads",
         ),
     ]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from tensorferry import dtypes
 from tensorferry.blob import Blob, View, join
 from tensorferry.files import File
-from tensorferry.limits import KIB
+from tensorferry.limits import KIB, PARSED_GROWTH
 from tensorferry.model import Model
 from tensorferry.store.holders import axis_order, holders
 from tensorferry.store.objects import Array, FileRange, digest
@@ -25,6 +25,7 @@ DECODED = "@decoded"  # the small decoded tensors that have no array of their ow
 OFFSETS = "@offsets"
 
 _NAMELESS_BELOW = KIB  # a constant with no name gets an array only from this size on
+_FEW_REQUESTS = 8
 # TensorStore opens no array past these. Only an empty tensor can have such an extent.
 _MAX_RANK, _MAX_EXTENT = 32, 2**62 - 1
 
@@ -59,15 +60,19 @@ class Plan:
         self._add_skeleton()
 
     @property
-    def parsed_bytes(self) -> int:
-        """The most that a reader can have parsed or decoded of the model."""
+    def memory(self) -> int:
+        """Roughly, the bytes that the plan and its located model hold in memory."""
         own = (each for each in self.arrays if each.array.key == SKELETON or not each.carved)
-        return sum(each.array.size for each in own)
+        parsed = sum(each.array.size for each in own)
+        return PARSED_GROWTH * parsed + sum(file.peeked_bytes for file in self.files)
 
     def _add_skeleton(self) -> None:
         skeleton = join(self._uncovered())
         if skeleton.size:
             self._add(SKELETON, "uint8", (skeleton.size,), skeleton)
+        # This worker has peeked at the skeleton. Any other would need a request for each stretch.
+        if len(skeleton.spans) > _FEW_REQUESTS and skeleton.size <= self.files[0].peeked_bytes:
+            self.arrays[-1] = self.arrays[-1]._replace(carved=False)
 
     def _add_tensors(self, tensors: dict[str, Tensor], file_bytes: int) -> None:
         entries = {entry.key: entry for entry in self.entries}

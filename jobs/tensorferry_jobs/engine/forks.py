@@ -1,0 +1,100 @@
+"""Worker processes that are forked from the command, and so start in milliseconds.
+
+Unlike threads, such workers run Python side by side, and the run survives when one crashes.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from multiprocessing import get_context, parent_process
+from typing import TYPE_CHECKING, Any
+
+from tensorferry_jobs.engine.tasks import logger, pickled
+from tensorferry_jobs.engine.tuning import is_ours, tune_process
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
+
+
+class KilledWorker(Exception):
+    """A worker died while it had a call. Dask's own error has the same name."""
+
+
+def may_fork() -> bool:
+    """A lock that another thread holds at a fork stays locked in the child for ever.
+
+    So a run that has reached a bucket cannot fork, since the bucket's client has a thread.
+    """
+    return is_ours.is_set() and sys.platform == "linux" and threading.active_count() == 1
+
+
+@contextmanager
+def forked(count: int) -> Iterator[list[Fork]]:
+    import numcodecs.blosc  # noqa: F401  # once here, and not in each worker
+
+    gc.freeze()  # or each worker's collector would touch, and so copy, all the driver's objects
+    with ExitStack() as workers:
+        yield [workers.enter_context(closing(Fork())) for _ in range(count)]
+
+
+@contextmanager
+def shielded_from(*signals: int) -> Iterator[None]:
+    """Processes that start meanwhile never get these signals, since they inherit the mask.
+
+    A terminal or a batch system signals all of a run's processes, and the driver alone should act.
+    """
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+class Fork:
+    def __init__(self) -> None:
+        self._start(get_context("fork"))
+
+    def _start(self, context: Any) -> None:
+        self._pipe, its_end = context.Pipe()
+        self._process = context.Process(target=_serve, args=(its_end,))
+        with its_end, shielded_from(signal.SIGINT, signal.SIGTERM):
+            self._process.start()
+
+    def __call__(self, call: Callable[[], Any]) -> Any:
+        if self._pipe.closed:  # the driver has threads by now, so the successor is no fork
+            self._start(get_context("spawn"))
+        try:
+            self._pipe.send(call)
+            return self._pipe.recv()
+        except (EOFError, OSError):
+            self.close()
+            self._pipe.close()
+            raise KilledWorker from None
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+
+
+def _serve(pipe: Connection) -> None:
+    tune_process()
+    threading.Thread(target=_exit_with_driver, daemon=True).start()
+    try:
+        while True:
+            pipe.send_bytes(pickled(pipe.recv()()))
+    except BaseException:  # the driver finds the model that is to blame, and reports it
+        logger.debug("a worker failed", exc_info=True)
+        os._exit(1)
+
+
+def _exit_with_driver() -> None:
+    """Otherwise a worker would go on writing after its run was killed."""
+    if driver := parent_process():
+        driver.join()
+        os._exit(1)

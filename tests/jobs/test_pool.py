@@ -1,0 +1,107 @@
+"""The workers that need no scheduler, and what a task keeps on its worker while it asks."""
+
+import operator
+import subprocess
+import sys
+import threading
+from contextlib import closing
+
+import pytest
+
+from tensorferry_jobs.engine import kept
+from tensorferry_jobs.engine.cluster import Cluster
+from tensorferry_jobs.engine.gate import Gate
+from tensorferry_jobs.engine.loop import Engine
+from tensorferry_jobs.engine.pool import Pool
+from tensorferry_jobs.engine.tasks import Question, Task
+from tensorferry_jobs.report.progress import Progress
+from tensorferry_jobs.report.results import Result
+
+PATIENCE = 60  # seconds, which pass only if a test fails
+
+
+def occupy(pool, worker):
+    """Keep a worker busy until the returned event is set."""
+    started, done = threading.Event(), threading.Event()
+    pool.submit(lambda: started.set() or done.wait(PATIENCE), 0, worker)
+    assert started.wait(PATIENCE)
+    return done
+
+
+def test_urgent_calls_go_first_and_the_others_in_order():
+    pool, ran = Pool([operator.call]), []
+    done = occupy(pool, "0")
+    futures = [
+        pool.submit(lambda name=name: ran.append(name), priority, None)
+        for name, priority in [("a", 0), ("b", 1), ("dropped", 1), ("c", 0), ("d", 1)]
+    ]
+    futures[2].release()
+    done.set()
+    futures[3].result(PATIENCE)
+    pool.close(0)
+    assert ran == ["b", "d", "a", "c"]
+
+
+def test_a_call_goes_to_its_worker_unless_that_one_is_busy():
+    for wanted in "0123":
+        pool = Pool([operator.call] * 4)
+        (future := pool.submit(int, 0, wanted)).result(PATIENCE)
+        pool.close(0)
+        assert future.worker == wanted
+    pool = Pool([operator.call] * 2)
+    done = occupy(pool, "1")
+    (future := pool.submit(int, 0, "1")).result(PATIENCE)
+    done.set()
+    pool.close(0)
+    assert future.worker == "0"
+
+
+def test_the_oldest_values_make_room_and_each_is_taken_once():
+    first, second, third = (kept.keep(name, kept._MOST_BYTES // 2) for name in "abc")
+    too_big = kept.keep("d", kept._MOST_BYTES + 1)
+    taken = [kept.take(each) for each in (first, second, third, third, too_big)]
+    assert taken == [None, "b", "c", None, None]
+
+
+class Echo(Gate):
+    def answer(self, ticket, question):
+        return question
+
+    def ended(self, ticket, question, outcome):
+        pass
+
+
+@pytest.mark.parametrize("processes", [False, True])
+def test_a_task_gets_back_what_it_found_which_never_left_its_worker(processes):
+    def ask(result, answer=None, found=None):
+        if answer is None:
+            return Question("asked", threading.Lock())  # which cannot be pickled
+        return [(answer, found is not None)]
+
+    with closing(Cluster(workers=2, processes=processes)) as cluster:
+        engine = Engine("test", cluster, (), Progress("test"))
+        engine.gate = Echo()
+        assert list(engine.run([Task(ask, [Result("a")])])) == [("asked", True)]
+
+
+@pytest.mark.parametrize(
+    ("before", "forks"),
+    [
+        ("tune_process()", 4),
+        ("tune_process(); threading.Thread(target=threading.Event().wait, daemon=True).start()", 0),
+        ("pass", 0),
+    ],
+    ids=["the command", "with a thread", "a user's program"],
+)
+def test_only_the_command_forks_and_only_while_it_has_no_threads(source, store, before, forks):
+    script = f"""
+import os, sys, threading
+from tensorferry_jobs.cli import execute, tune_process
+{before}
+forks = []
+os.register_at_fork(before=lambda: forks.append(1))
+code = execute(["migrate", *sys.argv[1:], "--workers=2", "--quiet"])
+print(code, len(forks), "dask" in sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script, source, store], text=True)
+    assert printed.split() == ["0", str(forks), "False"]
