@@ -20,10 +20,12 @@ def reference(bench):
         open=command("migrate", source, second, "--no-fsync", output=second),
         a=bench.peer("zarr", source),
         b=bench.peer("tensorstore", source),
+        limit=probe("migrate_limit", source, bench.out, output=bench.out),
     )
     for title, name in [("migrate the reference set", OURS), ("the same, open", "open")]:
         comparisons = f"{against(figures, 'a', name)}; {against(figures, 'b', name)}"
         yield title, cost(figures[name]), comparisons
+    yield "the same, against the limit", "", against(figures, "limit")
     shutil.rmtree(second)
     backup = Contender(bench.restic("backup", source), before=bench.new_repository)
     for title, ours, theirs in [

@@ -87,7 +87,7 @@ def test_a_task_gets_back_what_it_found_which_never_left_its_worker(processes):
 @pytest.mark.parametrize(
     ("before", "forks"),
     [
-        ("tune_process()", 4),
+        ("tune_process()", 2),
         ("tune_process(); threading.Thread(target=threading.Event().wait, daemon=True).start()", 0),
         ("pass", 0),
     ],

@@ -74,18 +74,17 @@ class Cluster:
     def connect(self, *, tasks: int, long_run: bool, waits: bool) -> Client | None:
         """Start the workers for the `tasks` planned so far. Return Dask's client, if there is one.
 
-        `waits` says that tasks wait for storage, so that running more than one a core pays off.
+        `waits` says that tasks wait for storage, so that more threads than cores pay off.
         """
         if self._client is None:
             kind, cores = self._choose(tasks, long_run), self._workers or usable_cores()
-            count = cores * _threads_per_core(waits)
             if kind == "dask":
                 self._client = self._connect_to_dask(waits)
             elif kind == "forks":
-                count = count if long_run else min(count, _MOST_FORKS)
+                count = cores if long_run else min(cores, _MOST_FORKS)
                 self._client = self._pool_of(self._owned.enter_context(forks.forked(count)))
             else:
-                self._client = self._pool_of([operator.call] * count)
+                self._client = self._pool_of([operator.call] * cores * _threads_per_core(waits))
         return None if isinstance(self._client, Pool) else self._client
 
     def submit(
