@@ -78,7 +78,7 @@ def test_a_task_gets_back_what_it_found_which_never_left_its_worker(processes):
             return Question("asked", threading.Lock())  # which cannot be pickled
         return [(answer, found is not None)]
 
-    with closing(Cluster(workers=2, processes=processes)) as cluster:
+    with closing(Cluster(workers=1 if processes else 2, processes=processes)) as cluster:
         engine = Engine("test", cluster, (), Progress("test"))
         engine.gate = Echo()
         assert list(engine.run([Task(ask, [Result("a")])])) == [("asked", True)]

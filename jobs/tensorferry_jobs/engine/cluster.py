@@ -90,26 +90,19 @@ class Cluster:
     def submit(
         self, call: Callable[[], Any], key: str, priority: int, worker: str | None
     ) -> Future[Any] | Submitted:
-        """`worker` should run the call, but another does if that one is busy or gone."""
+        """In a pool, `worker` runs the call unless it is busy.
+
+        Dask is not told of it. If that worker died while there was no other, Dask would never
+        give the call to one that joins later, even with `allow_other_workers`.
+        """
         assert self._client
         if isinstance(self._client, Pool):
             return self._client.submit(call, priority, worker)
-        where = {"workers": [worker], "allow_other_workers": True} if worker else {}
         try:
-            future: Future[Any] = self._client.submit(
-                call, key=key, pure=False, priority=priority, **where
-            )
+            future: Future[Any] = self._client.submit(call, key=key, pure=False, priority=priority)
         except Exception as error:
             raise RunError(redact(f"the scheduler takes no more tasks: {error}")) from None
         return future
-
-    def worker_of(self, future: Future[Any] | Submitted) -> str | None:
-        """The worker that has run a call, if it is still there."""
-        if isinstance(future, Submitted):
-            return future.worker
-        with suppress(Exception):  # if the scheduler is gone, the next call to it says so
-            return str(future.client.who_has([future])[future.key][0])
-        return None
 
     def _choose(self, tasks: int, long_run: bool) -> Literal["threads", "forks", "dask"]:
         if not self.embedded or self._processes is True:

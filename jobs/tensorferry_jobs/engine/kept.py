@@ -1,7 +1,7 @@
 """What tasks had found when they asked the gate, in case they run again in the same process."""
 
-import secrets
 import threading
+import uuid
 
 from tensorferry.limits import MIB
 
@@ -14,7 +14,7 @@ _lock = threading.Lock()
 
 def keep(value: object, size: int) -> str:
     """Return the token for `take`. The oldest values make room for this one."""
-    token = secrets.token_hex()
+    token = uuid.uuid4().hex
     with _lock:
         if size <= _MOST_BYTES:
             _values[token] = value, max(size, _LEAST_BYTES)

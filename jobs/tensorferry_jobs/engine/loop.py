@@ -19,6 +19,7 @@ from tensorferry.storage import Storage, redact
 from tensorferry_jobs.engine.admission import Admission
 from tensorferry_jobs.engine.cluster import Cluster
 from tensorferry_jobs.engine.gate import Gate
+from tensorferry_jobs.engine.pool import Submitted
 from tensorferry_jobs.engine.tasks import (
     Batch,
     Failure,
@@ -37,8 +38,6 @@ from tensorferry_jobs.report.results import Result
 
 if TYPE_CHECKING:
     from distributed import Future
-
-    from tensorferry_jobs.engine.pool import Submitted
 
     _Future = Future[Finished] | Submitted
 
@@ -83,7 +82,7 @@ class _Item:
     deaths_alone: int = 0
     finishes: _Gathering | None = None
     ticket: _Item | None = None  # the item that asked the gate, if this one goes on with its work
-    worker: str | None = None  # where its task asked the gate, and has kept what it had found
+    worker: str | None = None  # of a pool: where its task asked, and kept what it had found
     token: str = ""  # under which it has kept that
 
     @property
@@ -282,14 +281,12 @@ class Engine:
                 self._fatal = self._fatal or self._admission.explain(error)
                 return
             raise RunError(redact(f"the cluster lost a task: {error!r}")) from None
-        else:
-            has_kept = any(isinstance(each, Question) and each.token for each in finished.outcomes)
-            worker = self._cluster.worker_of(future) if has_kept else None
         finally:
             future.release()
         for item, outcome in zip(items, finished.outcomes, strict=True):
             if isinstance(outcome, Question):
-                item.worker, item.token = worker, outcome.token
+                item.token = outcome.token
+                item.worker = future.worker if isinstance(future, Submitted) else None
             if outcome is not None:
                 yield from self._settle(item, outcome)
         self._fatal = self._fatal or finished.fatal

@@ -21,7 +21,7 @@ from tensorferry.store.record import copy
 from tensorferry.store.record.commits import Commit, RevisionId
 from tensorferry.store.record.manifest import Manifest
 from tensorferry.store.root import Store
-from tensorferry_jobs.engine.tasks import Question, Split, guarded
+from tensorferry_jobs.engine.tasks import Question, Split, guarded, resume
 from tensorferry_jobs.report.results import Result
 from tensorferry_jobs.run import run
 from tests.jobs.compact.explorer import CLOCK, DAY, Job, Memory, ViolationError
@@ -80,7 +80,7 @@ class _Engine:
         outcome = attempt(task.call, *task.results)
         if isinstance(outcome, Question):
             ((_, answer),) = self.gate.arrive(task, outcome.subject)
-            outcome = attempt(partial(task.call, answer=answer), *task.results)
+            outcome = attempt(partial(resume, task.call, answer, outcome.token), *task.results)
             if isinstance(outcome, Split):
                 raise _Postponed(outcome)
             assert not list(self.gate.leave(task, outcome))
