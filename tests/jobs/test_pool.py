@@ -3,6 +3,7 @@
 import operator
 import subprocess
 import sys
+import textwrap
 import threading
 from contextlib import closing
 
@@ -105,3 +106,26 @@ print(code, len(forks), "dask" in sys.modules)
 """
     printed = subprocess.check_output([sys.executable, "-c", script, source, store], text=True)
     assert printed.split() == ["0", str(forks), "False"]
+
+
+def run_with_a_fork(lines):
+    """What a program prints that has one forked `worker`. The tests' own process has threads."""
+    script = f"""
+import os, signal
+from functools import partial
+from tensorferry_jobs.engine import forks
+with forks.forked(1) as (worker,):
+{textwrap.indent(textwrap.dedent(lines), "    ")}
+"""
+    return subprocess.check_output(
+        [sys.executable, "-c", script], text=True, stderr=subprocess.STDOUT, timeout=PATIENCE
+    )
+
+
+def test_a_worker_that_is_killed_while_idle_fails_no_call():
+    printed = run_with_a_fork("""
+        os.kill(first := worker(os.getpid), signal.SIGKILL)
+        os.waitid(os.P_PID, first, os.WEXITED | os.WNOWAIT)
+        print(worker(os.getpid) != first)
+    """)
+    assert printed == "True\n"

@@ -67,14 +67,14 @@ class Fork:
             self._process.start()
 
     def __call__(self, call: Callable[[], Any]) -> Any:
-        if self._pipe.closed:  # the driver has threads by now, so the successor is no fork
-            self._start(get_context("spawn"))
+        # Look before each call, or a worker that was killed while idle would count against a model.
+        if not self._process.is_alive():
+            self._start(get_context("spawn"))  # the driver has threads by now, so it cannot fork
         try:
             self._pipe.send(call)
             return self._pipe.recv()
         except (EOFError, OSError):
             self.close()
-            self._pipe.close()
             raise KilledWorker from None
 
     def close(self) -> None:
