@@ -1,6 +1,7 @@
 """The workers that need no scheduler, and what a task keeps on its worker while it asks."""
 
 import operator
+import signal
 import subprocess
 import sys
 import textwrap
@@ -129,3 +130,14 @@ def test_a_worker_that_is_killed_while_idle_fails_no_call():
         print(worker(os.getpid) != first)
     """)
     assert printed == "True\n"
+
+
+def test_a_dead_workers_successor_is_shielded_from_signals_and_ends_silently():
+    printed = run_with_a_fork("""
+        try:
+            worker(partial(os._exit, 1))
+        except forks.KilledWorker:
+            print(*sorted(worker(partial(signal.pthread_sigmask, signal.SIG_BLOCK, []))))
+            worker(partial(exec, "import multiprocessing as m; m.held = m.Lock()"))  # as blosc does
+    """)
+    assert printed == f"{signal.SIGINT} {signal.SIGTERM}\n"

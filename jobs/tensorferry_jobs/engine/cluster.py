@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import operator
 import signal
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -205,11 +204,9 @@ def _threads_per_core(waits: bool) -> int:
 
 
 def _start_fork_server(modules: Sequence[str]) -> None:
-    from multiprocessing import forkserver, resource_tracker
+    from multiprocessing import forkserver
 
-    # Python's resource tracker frees the locks of stopped workers, and would warn of each.
-    sys.warnoptions.append("ignore:resource_tracker")
-    resource_tracker.ensure_running()
+    forks.start_resource_tracker()
     forkserver.set_forkserver_preload([f"{__package__}.preload", *modules])
     with forks.shielded_from(signal.SIGINT):
         forkserver.ensure_running()

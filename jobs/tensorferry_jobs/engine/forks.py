@@ -56,7 +56,20 @@ def shielded_from(*signals: int) -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
+def start_resource_tracker() -> None:
+    """Python's tracker frees the locks of stopped workers, and by default would warn of each.
+
+    Python would start it along with a worker, and undo `shielded_from` in doing so.
+    """
+    from multiprocessing import resource_tracker
+
+    sys.warnoptions.append("ignore:resource_tracker")
+    resource_tracker.ensure_running()
+
+
 class Fork:
+    """One worker process. Calling this runs a call there; a dead worker is replaced first."""
+
     def __init__(self) -> None:
         self._start(get_context("fork"))
 
@@ -69,6 +82,7 @@ class Fork:
     def __call__(self, call: Callable[[], Any]) -> Any:
         # Look before each call, or a worker that was killed while idle would count against a model.
         if not self._process.is_alive():
+            start_resource_tracker()
             self._start(get_context("spawn"))  # the driver has threads by now, so it cannot fork
         try:
             self._pipe.send(call)
