@@ -141,3 +141,12 @@ def test_a_dead_workers_successor_is_shielded_from_signals_and_ends_silently():
             worker(partial(exec, "import multiprocessing as m; m.held = m.Lock()"))  # as blosc does
     """)
     assert printed == f"{signal.SIGINT} {signal.SIGTERM}\n"
+
+
+def test_progress_is_shown_while_a_plan_has_no_task_yet(monkeypatch):
+    ticks = []
+    engine = Engine("test", Cluster(), (), Progress("test"))
+    monkeypatch.setattr(Progress, "tick", lambda _: ticks.append(1))
+    for _ in engine.run(Result(str(number)) for number in range(1000)):
+        ticks_before_the_last = len(ticks)
+    assert ticks_before_the_last

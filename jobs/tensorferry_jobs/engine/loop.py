@@ -142,6 +142,7 @@ class Engine:
             while planning or self._waiting or self._suspects or self._running:
                 if planning and len(self._waiting) < _LOOKAHEAD:
                     planning = yield from self._plan(steps)
+                self._progress.tick()
                 wants_more = planning and len(self._waiting) < _LOOKAHEAD
                 if not self._threads:
                     early = time.monotonic() - began < _FIRST_LOOK_SECONDS
@@ -260,7 +261,6 @@ class Engine:
                 block = False
                 if future in self._running:
                     yield from self._absorb(future, self._running.pop(future))
-        self._progress.tick()
         if self._running or self._waiting:
             self._count_threads()
 
