@@ -150,3 +150,15 @@ def test_progress_is_shown_while_a_plan_has_no_task_yet(monkeypatch):
     for _ in engine.run(Result(str(number)) for number in range(1000)):
         ticks_before_the_last = len(ticks)
     assert ticks_before_the_last
+
+
+def test_a_successor_runs_no_file_of_the_current_folder(tmp_path):
+    (tmp_path / "struct.py").write_text("raise SystemExit('it ran')")
+    printed = run_with_a_fork(f"""
+        os.chdir({str(tmp_path)!r})
+        try:
+            worker(partial(os._exit, 1))
+        except forks.KilledWorker:
+            print(worker(int))
+    """)
+    assert printed == "0\n"

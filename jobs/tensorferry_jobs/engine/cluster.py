@@ -206,7 +206,7 @@ def _threads_per_core(waits: bool) -> int:
 def _start_fork_server(modules: Sequence[str]) -> None:
     from multiprocessing import forkserver
 
-    forks.start_resource_tracker()
+    forks.prepare_to_spawn()
     forkserver.set_forkserver_preload([f"{__package__}.preload", *modules])
     with forks.shielded_from(signal.SIGINT):
         forkserver.ensure_running()

@@ -56,14 +56,15 @@ def shielded_from(*signals: int) -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def start_resource_tracker() -> None:
-    """Python's tracker frees the locks of stopped workers, and by default would warn of each.
-
-    Python would start it along with a worker, and undo `shielded_from` in doing so.
-    """
+def prepare_to_spawn() -> None:
+    """Call this before `multiprocessing` starts a new Python, as opposed to a fork."""
     from multiprocessing import resource_tracker
 
+    # Otherwise a file named struct.py in the current folder, which may be an archive, would be run.
+    os.environ["PYTHONSAFEPATH"] = "1"
+    # The tracker frees the locks of stopped workers, and would warn of each.
     sys.warnoptions.append("ignore:resource_tracker")
+    # Starting it unblocks signals, so that must not happen inside `shielded_from`.
     resource_tracker.ensure_running()
 
 
@@ -82,7 +83,7 @@ class Fork:
     def __call__(self, call: Callable[[], Any]) -> Any:
         # Look before each call, or a worker that was killed while idle would count against a model.
         if not self._process.is_alive():
-            start_resource_tracker()
+            prepare_to_spawn()
             self._start(get_context("spawn"))  # the driver has threads by now, so it cannot fork
         try:
             self._pipe.send(call)
