@@ -63,6 +63,7 @@ def test_the_oldest_values_make_room_and_each_is_taken_once():
     too_big = kept.keep("d", kept._MOST_BYTES + 1)
     taken = [kept.take(each) for each in (first, second, third, third, too_big)]
     assert taken == [None, "b", "c", None, None]
+    assert not too_big  # so its task is not sent back to a worker that has nothing for it
 
 
 class Echo(Gate):

@@ -13,11 +13,12 @@ _lock = threading.Lock()
 
 
 def keep(value: object, size: int) -> str:
-    """Return the token for `take`. The oldest values make room for this one."""
+    """Return the token for `take`, or "" if the value is too big. The oldest values make room."""
+    if size > _MOST_BYTES:
+        return ""
     token = secrets.token_hex()
     with _lock:
-        if size <= _MOST_BYTES:
-            _values[token] = value, max(size, _LEAST_BYTES)
+        _values[token] = value, max(size, _LEAST_BYTES)
         while sum(each for _, each in _values.values()) > _MOST_BYTES:
             del _values[next(iter(_values))]
     return token
