@@ -270,15 +270,13 @@ class Engine:
         except RunError:
             raise
         except Exception as error:
-            if (
-                type(error).__name__ == "KilledWorker"
-            ):  # Dask's or a fork's; a pool never imports Dask
+            # By name: the error is Dask's or a fork's, and a run with forks never imports Dask.
+            if type(error).__name__ == "KilledWorker":
                 for item in items:
                     yield from self._suspect(item, len(items))
                 return
-            if (
-                self._admission and getattr(future, "status", "") == "error"
-            ):  # a batch itself never raises
+            # A batch itself never raises, so this error is about the worker.
+            if self._admission and getattr(future, "status", "") == "error":
                 self._fatal = self._fatal or self._admission.explain(error)
                 return
             raise RunError(redact(f"the cluster lost a task: {error!r}")) from None

@@ -66,9 +66,8 @@ class Pool:
             self._running.pop(name, None)
             while not self._is_closed:
                 own = [each for each in self._waiting if each.worker in (None, name)]
-                if choice := own or [
-                    each for each in self._waiting if each.worker in self._running
-                ]:
+                held_up = [each for each in self._waiting if each.worker in self._running]
+                if choice := own or held_up:
                     future = self._running[name] = max(choice, key=lambda each: each.priority)
                     future.worker = name
                     self._waiting.remove(future)

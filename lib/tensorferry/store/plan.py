@@ -70,7 +70,8 @@ class Plan:
         skeleton = join(self._uncovered())
         if skeleton.size:
             self._add(SKELETON, "uint8", (skeleton.size,), skeleton)
-        # This worker has peeked at the skeleton. Any other would need a request for each stretch.
+        # This worker has peeked at the skeleton, and any other would need a request for each
+        # stretch of it. An array that does not count as carved is written by this worker.
         if len(skeleton.spans) > _FEW_REQUESTS and skeleton.size <= self.files[0].peeked_bytes:
             self.arrays[-1] = self.arrays[-1]._replace(carved=False)
 
