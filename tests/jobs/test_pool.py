@@ -1,8 +1,10 @@
 """The workers that need no scheduler, and what a task keeps on its worker while it asks."""
 
 import operator
+import signal
 import subprocess
 import sys
+import textwrap
 import threading
 from contextlib import closing
 
@@ -61,6 +63,7 @@ def test_the_oldest_values_make_room_and_each_is_taken_once():
     too_big = kept.keep("d", kept._MOST_BYTES + 1)
     taken = [kept.take(each) for each in (first, second, third, third, too_big)]
     assert taken == [None, "b", "c", None, None]
+    assert not too_big  # so its task is not sent back to a worker that has nothing for it
 
 
 class Echo(Gate):
@@ -105,3 +108,58 @@ print(code, len(forks), "dask" in sys.modules)
 """
     printed = subprocess.check_output([sys.executable, "-c", script, source, store], text=True)
     assert printed.split() == ["0", str(forks), "False"]
+
+
+def run_with_a_fork(lines):
+    """What a program prints that has one forked `worker`. The tests' own process has threads."""
+    script = f"""
+import os, signal
+from functools import partial
+from tensorferry_jobs.engine import forks
+with forks.forked(1) as (worker,):
+{textwrap.indent(textwrap.dedent(lines), "    ")}
+"""
+    return subprocess.check_output(
+        [sys.executable, "-c", script], text=True, stderr=subprocess.STDOUT, timeout=PATIENCE
+    )
+
+
+def test_a_worker_that_is_killed_while_idle_fails_no_call():
+    printed = run_with_a_fork("""
+        os.kill(first := worker(os.getpid), signal.SIGKILL)
+        os.waitid(os.P_PID, first, os.WEXITED | os.WNOWAIT)
+        print(worker(os.getpid) != first)
+    """)
+    assert printed == "True\n"
+
+
+def test_a_dead_workers_successor_is_shielded_from_signals_and_ends_silently():
+    printed = run_with_a_fork("""
+        try:
+            worker(partial(os._exit, 1))
+        except forks.KilledWorker:
+            print(*sorted(worker(partial(signal.pthread_sigmask, signal.SIG_BLOCK, []))))
+            worker(partial(exec, "import multiprocessing as m; m.held = m.Lock()"))  # as blosc does
+    """)
+    assert printed == f"{signal.SIGINT} {signal.SIGTERM}\n"
+
+
+def test_progress_is_shown_while_a_plan_has_no_task_yet(monkeypatch):
+    ticks = []
+    engine = Engine("test", Cluster(), (), Progress("test"))
+    monkeypatch.setattr(Progress, "tick", lambda _: ticks.append(1))
+    for _ in engine.run(Result(str(number)) for number in range(1000)):
+        ticks_before_the_last = len(ticks)
+    assert ticks_before_the_last
+
+
+def test_a_successor_runs_no_file_of_the_current_folder(tmp_path):
+    (tmp_path / "struct.py").write_text("raise SystemExit('it ran')")
+    printed = run_with_a_fork(f"""
+        os.chdir({str(tmp_path)!r})
+        try:
+            worker(partial(os._exit, 1))
+        except forks.KilledWorker:
+            print(worker(int))
+    """)
+    assert printed == "0\n"

@@ -56,7 +56,21 @@ def shielded_from(*signals: int) -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
+def prepare_to_spawn() -> None:
+    """Call this before `multiprocessing` starts a new Python, as opposed to a fork."""
+    from multiprocessing import resource_tracker
+
+    # Otherwise a file named struct.py in the current folder, which may be an archive, would be run.
+    os.environ["PYTHONSAFEPATH"] = "1"
+    # The tracker frees the locks of stopped workers, and would warn of each.
+    sys.warnoptions.append("ignore:resource_tracker")
+    # Starting it unblocks signals, so that must not happen inside `shielded_from`.
+    resource_tracker.ensure_running()
+
+
 class Fork:
+    """One worker process. Calling this runs a call there; a dead worker is replaced first."""
+
     def __init__(self) -> None:
         self._start(get_context("fork"))
 
@@ -67,14 +81,15 @@ class Fork:
             self._process.start()
 
     def __call__(self, call: Callable[[], Any]) -> Any:
-        if self._pipe.closed:  # the driver has threads by now, so the successor is no fork
-            self._start(get_context("spawn"))
+        # Look before each call, or a worker that was killed while idle would count against a model.
+        if not self._process.is_alive():
+            prepare_to_spawn()
+            self._start(get_context("spawn"))  # the driver has threads by now, so it cannot fork
         try:
             self._pipe.send(call)
             return self._pipe.recv()
         except (EOFError, OSError):
             self.close()
-            self._pipe.close()
             raise KilledWorker from None
 
     def close(self) -> None:

@@ -141,6 +141,7 @@ class Engine:
             while planning or self._waiting or self._suspects or self._running:
                 if planning and len(self._waiting) < _LOOKAHEAD:
                     planning = yield from self._plan(steps)
+                self._progress.tick()
                 wants_more = planning and len(self._waiting) < _LOOKAHEAD
                 if not self._threads:
                     early = time.monotonic() - began < _FIRST_LOOK_SECONDS
@@ -259,7 +260,6 @@ class Engine:
                 block = False
                 if future in self._running:
                     yield from self._absorb(future, self._running.pop(future))
-        self._progress.tick()
         if self._running or self._waiting:
             self._count_threads()
 
@@ -269,15 +269,13 @@ class Engine:
         except RunError:
             raise
         except Exception as error:
-            if (
-                type(error).__name__ == "KilledWorker"
-            ):  # Dask's or a fork's; a pool never imports Dask
+            # By name: the error is Dask's or a fork's, and a run with forks never imports Dask.
+            if type(error).__name__ == "KilledWorker":
                 for item in items:
                     yield from self._suspect(item, len(items))
                 return
-            if (
-                self._admission and getattr(future, "status", "") == "error"
-            ):  # a batch itself never raises
+            # A batch itself never raises, so this error is about the worker.
+            if self._admission and getattr(future, "status", "") == "error":
                 self._fatal = self._fatal or self._admission.explain(error)
                 return
             raise RunError(redact(f"the cluster lost a task: {error!r}")) from None
@@ -286,7 +284,8 @@ class Engine:
         for item, outcome in zip(items, finished.outcomes, strict=True):
             if isinstance(outcome, Question):
                 item.token = outcome.token
-                item.worker = future.worker if isinstance(future, Submitted) else None
+                if item.token and isinstance(future, Submitted):
+                    item.worker = future.worker
             if outcome is not None:
                 yield from self._settle(item, outcome)
         self._fatal = self._fatal or finished.fatal
