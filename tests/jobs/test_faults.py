@@ -138,6 +138,11 @@ def test_a_full_disk_stops_the_run(source, store, target, monkeypatch, capsys, j
     assert_finishes(source, store)
 
 
+def test_a_closed_standard_error_does_not_end_a_run(source, store):
+    code, out, _ = finish(start("migrate", source, store, preexec_fn=lambda: os.close(2)))
+    assert (code, "5 done" in out) == (0, True)
+
+
 def test_a_full_temporary_folder_is_no_traceback(source, store):
     def cap():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))

@@ -50,6 +50,8 @@ def execute(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> NoReturn:
+    # Python has no `sys.stderr` if it was started with that closed, as some schedulers do.
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     tune_process()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
