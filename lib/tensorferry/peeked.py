@@ -1,7 +1,7 @@
 """Keep what a reader has peeked at in a remote file, so that it is not requested again.
 
 To save round trips, a walk over a graph peeks far beyond the bytes that it needs. Those windows
-hold all of the model's skeleton and many of its tensors, which storing it must read next.
+hold the model's skeleton and many of its tensors, which storing it must read next.
 """
 
 from bisect import bisect_right
