@@ -31,6 +31,10 @@ def tuned(arrays, seed, change=1e-4):
     }
 
 
+def transposed(arrays):
+    return {name: array.T for name, array in arrays.items()}
+
+
 def as_safetensors(arrays):
     return save(arrays)
 

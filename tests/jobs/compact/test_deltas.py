@@ -19,6 +19,7 @@ from tests.jobs.compact.models import (
     shown,
     size_of,
     spoil,
+    transposed,
     tuned,
 )
 from tests.jobs.compact.test_small_reader import files_of
@@ -86,7 +87,7 @@ def test_transposed_and_cast_twins(source, store, target, any_size, change, most
 def test_no_twin_is_sought_past_the_limit(source, store, monkeypatch):
     monkeypatch.setattr(signs, "MAX_TRANSPOSED_BYTES", 500_000)
     add(source, store, "base", BASE)
-    add(source, store, "twin.onnx", as_onnx({k: v.T for k, v in BASE.items()}, ""))
+    add(source, store, "twin.onnx", as_onnx(transposed(BASE), ""))
     assert (bases(store, "twin.onnx")["embed"], bases(store, "twin.onnx")["up"]) == (None, "base")
 
 
@@ -216,7 +217,7 @@ def test_thin_matrices_have_twins_too(source, store, target):
     shapes = [(32768, 2), (3, 30000), (8192, 8), (8, 9000), (15, 5000), (5000, 15)]
     arrays = {str(number): weights(number, shape) for number, shape in enumerate(shapes)}
     add(source, store, "base", arrays)
-    cost, _ = add(source, store, "twin.onnx", as_onnx({k: v.T for k, v in arrays.items()}))
+    cost, _ = add(source, store, "twin.onnx", as_onnx(transposed(arrays)))
     assert cost < 0.02
     assert_comes_back(source, store, target)
 
@@ -226,7 +227,7 @@ def test_it_works_in_a_bucket(source, cloud, target):
     put(source / "base", as_safetensors(BASE))
     assert jobs.migrate(source, url, deltas=True, **options).ok
     put(source / "tuned", as_safetensors(tuned(BASE, 1)))
-    put(source / "twin.onnx", as_onnx({k: v.T for k, v in BASE.items()}))
+    put(source / "twin.onnx", as_onnx(transposed(BASE)))
     added = by_model(jobs.migrate(source, url, **options))
     assert added["tuned"].details["bases"] == added["twin.onnx"].details["bases"] == ["base"]
     assert jobs.forget(url, "base", yes=True, **options).ok

@@ -9,9 +9,13 @@ from blake3 import blake3
 
 import tensorferry
 import tensorferry_jobs as jobs
+from tensorferry import formats
+from tensorferry.storage import connect
 from tensorferry.storage.local import LocalStorage
+from tensorferry.store.estimate import Estimator, profile_of
+from tensorferry.store.plan import Plan
 from tests.archives import flip, put, records_of, weights
-from tests.jobs.compact.models import as_onnx, as_safetensors, backbone, size_of, tuned
+from tests.jobs.compact.models import as_onnx, as_safetensors, backbone, size_of, transposed, tuned
 
 
 @pytest.fixture
@@ -155,8 +159,9 @@ def test_a_corrupt_record_does_not_hide_the_others(source, store, cli):
 
 
 def test_the_estimate_is_near_what_each_layout_takes(tmp_path, cli):
-    files = [backbone(), backbone(), tuned(backbone(), 1), {k: v.T for k, v in backbone().items()}]
-    for number, arrays in enumerate([*files, backbone(1)]):
+    # The twin has no fine-tune, since the cost of three such relatives depends on their order.
+    files = [backbone(), backbone(), tuned(backbone(), 1), backbone(1), transposed(backbone(1))]
+    for number, arrays in enumerate(files):
         put(tmp_path / f"in/{number}.onnx", as_onnx(arrays))
     rows = [
         each.details["estimate"]
@@ -169,6 +174,22 @@ def test_the_estimate_is_near_what_each_layout_takes(tmp_path, cli):
         assert sum(row[layout]["bytes"] for row in rows) == pytest.approx(size_of(store), rel=0.1)
         assert sum(row[layout]["objects"] for row in rows) == pytest.approx(len(objects), rel=0.15)
     assert "\n  delta:   about " in cli("migrate", tmp_path / "in", tmp_path / "s", "--dry-run")[2]
+
+
+@pytest.mark.parametrize(
+    ("order", "deltas"), [(("base", "tuned", "twin"), 1), (("tuned", "base", "twin"), 2)]
+)
+def test_the_estimate_knows_that_a_twin_of_a_delta_is_another_delta(tmp_path, store, order, deltas):
+    files = {"base": backbone(), "tuned": tuned(backbone(), 1), "twin": transposed(backbone())}
+    estimator, estimates = Estimator(), []
+    for name in order:
+        put(path := tmp_path / f"in/{name}.onnx", as_onnx(files[name]))
+        jobs.migrate(path.parent, store, deltas=True, fsync=False)
+        source = connect(path.parent)
+        model = formats.locate(source.open(source.stat(path.name)), source)
+        estimates.append(estimator.add(profile_of(Plan(model, 0), model.size))["delta"].bytes)
+    assert sum(estimates) == pytest.approx(size_of(store), rel=0.05)
+    assert sum(each > estimates[0] / 4 for each in estimates[1:]) == deltas
 
 
 def test_a_mistyped_folder_or_type_gets_a_hint(family, cli):
