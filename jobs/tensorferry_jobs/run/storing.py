@@ -22,8 +22,8 @@ def store_draft(
     spread = draft.commits_in_own_task
     with draft.outlet.discarded_on_failure():
         # Only addresses leave this worker, so what had to be decoded is written here.
-        draft.write([piece for piece in pieces if not (spread and piece.carved)])
-        return _go_on(draft, [piece for piece in pieces if spread and piece.carved], result)
+        draft.write([piece for piece in pieces if not (spread and piece.movable)])
+        return _go_on(draft, [piece for piece in pieces if spread and piece.movable], result)
 
 
 def _go_on(draft: Draft, pieces: Sequence[Piece], result: Result) -> Outcome[Result | Committed]:

@@ -32,7 +32,7 @@ class Piece(NamedTuple):
     array: Array  # without its ranges, which a part does not need
     chunks: Sequence[Chunk]
     content: Blob  # of those chunks
-    carved: bool  # its content is only an address, so another worker can read it
+    movable: bool  # whether another worker may write it
     folder: str | None = None  # the key of the array's folder, unless it goes in a pack
     may_skip: bool = False  # it is not written if a lender may have it
     twin: bool = False  # it is only hashed, since an earlier array of the model seems equal
@@ -76,12 +76,12 @@ def new_key(commit: Commit) -> str:
 
 
 def _pieces(planned: Planned, folder: str | None, **how: bool) -> list[Piece]:
-    array, content, carved = planned
+    array, content, movable = planned
     bare = replace(array, ranges=[], digests=[], signs=None)
     if folder is None:
-        return [Piece(bare, array.chunks(), content, carved, None, **how)]
+        return [Piece(bare, array.chunks(), content, movable, None, **how)]
     return [
-        Piece(bare, [chunk], content.slice(chunk.offset, chunk.length), carved, folder, **how)
+        Piece(bare, [chunk], content.slice(chunk.offset, chunk.length), movable, folder, **how)
         for chunk in array.chunks()
     ]
 
@@ -169,7 +169,7 @@ class InPacks:
                 self._homeless.items(), key=lambda item: base_unit(item[1].array)
             )
             for piece in _pieces(
-                each, self._folders.get(key), may_skip=True, twin=key in likely and each.carved
+                each, self._folders.get(key), may_skip=True, twin=key in likely and each.movable
             )
         ]
 

@@ -33,7 +33,7 @@ _MAX_RANK, _MAX_EXTENT = 32, 2**62 - 1
 class Planned(NamedTuple):
     array: Array
     content: Blob
-    carved: bool  # its content is only an address, so another worker can read it
+    movable: bool  # another worker may write it: its content is only an address, and cheap to read
 
 
 class Plan:
@@ -62,7 +62,7 @@ class Plan:
     @property
     def memory(self) -> int:
         """Roughly, the bytes that the plan and its located model hold in memory."""
-        own = (each for each in self.arrays if each.array.key == SKELETON or not each.carved)
+        own = (each for each in self.arrays if each.array.key == SKELETON or not each.movable)
         parsed = sum(each.array.size for each in own)
         return PARSED_GROWTH * parsed + sum(file.peeked_bytes for file in self.files)
 
@@ -71,9 +71,9 @@ class Plan:
         if skeleton.size:
             self._add(SKELETON, "uint8", (skeleton.size,), skeleton)
         # This worker has peeked at the skeleton, and any other would need a request for each
-        # stretch of it. An array that does not count as carved is written by this worker.
+        # stretch of it.
         if len(skeleton.spans) > _FEW_REQUESTS and skeleton.size <= self.files[0].peeked_bytes:
-            self.arrays[-1] = self.arrays[-1]._replace(carved=False)
+            self.arrays[-1] = self.arrays[-1]._replace(movable=False)
 
     def _add_tensors(self, tensors: dict[str, Tensor], file_bytes: int) -> None:
         entries = {entry.key: entry for entry in self.entries}

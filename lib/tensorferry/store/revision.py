@@ -106,7 +106,7 @@ class Revision:
     def plan(self) -> Plan:
         """The plan for storing this revision's arrays again."""
         arrays = [
-            Planned(each.homeless(), content, carved=each.inline is None)
+            Planned(each.homeless(), content, movable=each.inline is None)
             for each, content in zip(self.manifest.arrays, self._arrays, strict=True)
         ]
         return Plan.of_arrays(arrays, self.manifest.entries, list(self.files.values()))
