@@ -9,6 +9,7 @@ import sys
 import pytest
 import zarr
 
+from tensorferry import open_store
 from tensorferry_jobs.cli import execute
 from tensorferry_jobs.cli.commands import tensorferry
 from tensorferry_jobs.report import progress
@@ -188,6 +189,13 @@ def test_a_run_outlasts_its_standard_output(source, store):
 def test_the_report_can_go_down_a_pipe(source, store):
     code, out, _ = finish(start("migrate", source, store, "--quiet", "--report", "/dev/stdout"))
     assert (code, [json.loads(line)["status"] for line in out.splitlines()]) == (0, ["done"] * 5)
+
+
+def test_the_names_can_come_from_standard_input(source, store):
+    process = start("migrate", source, store, "--files-from", "-", stdin=subprocess.PIPE)
+    process.stdin.write("a.onnx\n")
+    assert finish(process)[0] == 0
+    assert list(open_store(store)) == ["a.onnx"]
 
 
 def test_ls_takes_a_folder_or_a_glob_and_suggests_a_name(cli, source, store):

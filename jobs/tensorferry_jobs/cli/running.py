@@ -21,7 +21,7 @@ from tensorferry_jobs.report.results import BAD, Result
 from tensorferry_jobs.report.steps import Step
 from tensorferry_jobs.report.summary import Summary
 from tensorferry_jobs.report.terminal import printable, size_text
-from tensorferry_jobs.run.describing import step_of
+from tensorferry_jobs.run.describing import STANDARD_INPUT, step_of
 from tensorferry_jobs.run.options import Clustering, Reporting
 
 Call = tuple[str, dict[str, Any]]  # a job's name and its arguments
@@ -34,6 +34,8 @@ _LINES_SHOWN = {"faults": 50, "warnings": 10, "plans": 50}  # of each job; the r
 def run_job(name: str, /, **arguments: Any) -> int:
     shared = [*Clustering.__annotations__, *Reporting.__annotations__, "quiet"]
     settings = {key: arguments.pop(key, None) for key in shared}
+    if arguments.get("files_from") == "-":
+        arguments["files_from"] = STANDARD_INPUT
     return run_steps([(name, arguments)], settings)
 
 

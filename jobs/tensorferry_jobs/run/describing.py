@@ -22,6 +22,8 @@ from tensorferry_jobs.run.options import (
     parameters,
 )
 
+STANDARD_INPUT = "/dev/stdin"
+
 _ROLES = ("source", "store", "target")
 # Any other storage option may be a credential, whatever its name, so its value is never shown.
 _HARMLESS = {
@@ -109,7 +111,8 @@ def _absolute(location: Location) -> str:
 
 def _location(name: str, location: Location) -> Word:
     text = _absolute(location)
-    if name == "files_from" and os.path.exists(text) and not os.path.isfile(text):
+    is_pipe = text == STANDARD_INPUT or (os.path.exists(text) and not os.path.isfile(text))
+    if name == "files_from" and is_pipe:
         # The pipe is gone by now, and without the option a command would take every model.
         return Variable("NAMES", "a file with the names that this run read from a pipe")
     return _vetted(name, text)
