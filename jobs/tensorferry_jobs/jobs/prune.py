@@ -114,7 +114,7 @@ def _of_open(run: Run, visit: StoreVisit, pruning: _Pruning) -> Iterator[Result]
         for each in collect.unmarked(audit, pruning.grace)
         if visit.is_selected(each.id.key)
     )
-    waiting = collect.waiting(audit, pruning.grace)
+    waiting = collect.waiting(audit, pruning.grace, visit.is_selected)
     yield from visit.reporting(_noting(waiting, visit, _retirements(run, visit, pruning, [])))
 
 
@@ -148,8 +148,8 @@ def _noting(
     for result in results:
         result.details |= notes.pop(result.model, {})
         yield result
-    cause = "it has no revision, and what is left of it stays for the grace period"
-    yield from (Result(name, details=note).end("skipped", cause) for name, note in notes.items())
+    for name, note in notes.items():
+        yield Result(name, details=note).end("skipped", sweeping.NO_REVISION)
 
 
 def _retirements(

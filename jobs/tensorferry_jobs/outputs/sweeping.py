@@ -15,10 +15,11 @@ from tensorferry.store.sweep import Sweep
 from tensorferry_jobs.engine.tasks import Task
 from tensorferry_jobs.outputs import rewriting
 from tensorferry_jobs.report.results import Result
-from tensorferry_jobs.report.terminal import counted
 from tensorferry_jobs.run.run import Run
 
 IsSelected = Callable[[str], bool]  # by a model's key
+
+NO_REVISION = "it has no revision, and what is left of it stays for the grace period"
 
 
 def collect(run: Run, sweep: Sweep, is_selected: IsSelected) -> Iterator[Result]:
@@ -58,12 +59,17 @@ def _sweep(run: Run, sweep: Sweep, is_selected: IsSelected) -> Iterator[Result]:
         yield result
     expired = sweep.expired(may_go=is_complete and run.selection.everything)
     yield from run.engine.run(task(key, objects) for key, objects in expired)
-    if left := sweep.condemned_left:
-        cause = (
-            f"forgotten models still have bytes in {counted(left, 'object')}; "
+    for key, left in sweep.condemned_left.items():
+        warning = (
+            f"forgotten models still have bytes in {left:,} of its objects; "
             "run `prune` again once the grace period has passed"
         )
-        yield Result("(forgotten models)", warnings=[cause]).end("skipped", cause)
+        result = Result(audit.name_of(key) or key, warnings=[warning])
+        yield (
+            result.end("unchanged")
+            if key in audit.histories
+            else result.end("skipped", NO_REVISION)
+        )
 
 
 def _remove(store: Store, objects: list[FileInfo], dry_run: bool, result: Result) -> list[Result]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import NamedTuple
@@ -62,11 +62,13 @@ def unmarked(audit: Audit, grace: timedelta) -> Iterator[Garbage]:
     return (each for each in found if audit.may_delete_from(each.id.key))
 
 
-def waiting(audit: Audit, grace: timedelta) -> Counter[str]:
+def waiting(audit: Audit, grace: timedelta, is_selected: Callable[[str], bool]) -> Counter[str]:
     """By model's key, the bytes of an open store that only the grace period keeps."""
     sizes: Counter[str] = Counter()
     for each in set(unmarked(audit, timedelta(0))).difference(unmarked(audit, grace)):
-        sizes[each.id.key] += sum(info.size for info in audit.store.listing(f"{each.id.group}/"))
+        if is_selected(each.id.key):
+            objects = audit.store.listing(f"{each.id.group}/")
+            sizes[each.id.key] += sum(info.size for info in objects)
     return sizes
 
 

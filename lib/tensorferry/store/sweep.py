@@ -102,8 +102,9 @@ class Sweep:
         if clock.is_late(began):  # a record could have passed through `retired/` unseen
             raise RunError(f"listing the store took over {clock.TRUSTED_FOR.days} days; run again")
         self._retiring, self._void = set(retiring), {*self.audit.void, *self._lost_and_retired()}
-        # What `garbage` and `expired` leave of forgotten models: packs, folders and records.
-        self.condemned_left = 0
+        # By model's key, how many packs, folders and records with bytes of forgotten models
+        # `garbage` and `expired` have left.
+        self.condemned_left: Counter[str] = Counter()
         self._marked: set[int] = set()  # hashes of keys: a collision only keeps garbage a while
         self._marked_by_retired: set[int] = set()  # those of them that no live record needs
         self._uses: defaultdict[str, _Use] = defaultdict(_Use)
@@ -234,7 +235,8 @@ class Sweep:
                 self.waiting[revision.key] += waiting
             going = {each.name for each in dead}
             staying = {unit_of(each.name) for each in objects if each.name not in going}
-            self.condemned_left += len(staying & self._condemned(objects))
+            if left := staying & self._condemned(objects):
+                self.condemned_left[revision.key] += len(left)
             # A marker outlives its object, or what is left of that could be lent again.
             if dead := [each for each in dead if barred_unit(each.name) not in staying]:
                 yield revision.key, dead
@@ -257,7 +259,7 @@ class Sweep:
             if may_go and self._has_expired(commit):
                 records.add(commit.retired_name)
             elif self.audit.is_forgotten(commit.id):  # a tiny model's bytes are in its record
-                self.condemned_left += 1
+                self.condemned_left[commit.key] += 1
         found: defaultdict[str, list[FileInfo]] = defaultdict(list)
         for name, info in self._retired.items() if may_go else ():
             record = name.removesuffix(MARKER)

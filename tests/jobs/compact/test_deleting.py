@@ -103,8 +103,13 @@ def test_no_byte_of_a_forgotten_model_stays(source, store, target, any_size, com
     result = by_model(jobs.forget(store, forgotten, yes=True))[forgotten]
     assert "next `migrate` stores it again" in result.warnings[0]
     assert forgotten not in tensorferry.open_store(store)
-    waiting = [each.warnings[0] for each in jobs.prune(store) if each.warnings]
-    assert ["still have bytes" in each for each in waiting] == [True] * compact
+    report = by_model(jobs.prune(store))
+    assert report.keys() <= own.keys()
+    assert ("still have bytes" in warnings_of(report.values())) == compact
+    assert not compact or (report[forgotten].status, len(report[forgotten].warnings)) == (
+        "skipped",
+        1,
+    )
     assert not any(each.warnings for each in jobs.prune(store, grace="0s"))
     assert not any(holds(store, noise(seed)) for seed in own.pop(forgotten))
     assert all(holds(store, noise(seed)) for seeds in own.values() for seed in seeds)
