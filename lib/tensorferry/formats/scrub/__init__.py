@@ -1,6 +1,7 @@
 """What the scrubbers of all formats share: refusing the unknown, and counting what stays."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -14,6 +15,7 @@ from tensorferry.errors import RefusedError
 from tensorferry.formats.base import SCRUB_MARK
 from tensorferry.limits import KIB, MAX_RANK
 from tensorferry.options import ScrubOptions
+from tensorferry.proto.tables import text
 
 KEPT_KEY = "tensorferry.kept"  # in a scrubbed file's metadata: `Tally.kept`, as JSON
 NO_SETTING = "not known to be a setting, so it lost its value"
@@ -22,6 +24,9 @@ MAX_LISTED = 10_000  # names in one model's report; the counts are never cut
 MAX_STRUCTURAL_ELEMENTS = 2 * MAX_RANK  # a Pad has two numbers for each axis
 MAX_SPLIT_SIZES = 1 << 16  # a Split has one for each output
 MAX_SETTING_BYTES = 4 * KIB  # a longer attribute could hold weights, whatever it is called
+
+# Control characters other than white space and NUL. No name has them, and every encoded tensor does.
+_BINARY = re.compile(r"[\x01-\x08\x0e-\x1f]")
 
 
 @dataclass
@@ -94,6 +99,25 @@ def scrub_details(notes: Mapping[str, str]) -> dict[str, Any]:
             kept = json.loads(notes[KEPT_KEY]).items()
             details["kept"] = {reason: [str(name) for name in each] for reason, each in kept}
     return details
+
+
+def holds_binary(descriptor: Any, value: Any) -> bool:
+    """Whether a field for names holds something else.
+
+    Protobuf encodes a string as it does a message, so one wrong bit in a tag can turn a tensor
+    into a name. The file still parses, and a scrub keeps names.
+    """
+    if descriptor.type != descriptor.TYPE_STRING:
+        return False
+    return bool(_BINARY.search("".join(map(text, value)) if descriptor.is_repeated else text(value)))
+
+
+def binary_name(descriptor: Any, where: str) -> RefusedError:
+    """The refusal for such a field. It leaves out the name, which may be weights."""
+    return RefusedError(
+        f"{descriptor.name!r} of {descriptor.containing_type.name}{where} holds binary data, "
+        "which may be learned values; the model is probably damaged"
+    )
 
 
 def unknown_numbers(message: Message) -> list[int]:

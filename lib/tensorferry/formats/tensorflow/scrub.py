@@ -12,8 +12,10 @@ from tensorferry.formats.scrub import (
     MAX_STRUCTURAL_ELEMENTS,
     MISSED,
     Tally,
+    binary_name,
     check_unknown_fields,
     fill,
+    holds_binary,
     outside_mindspore,
 )
 from tensorferry.formats.tensorflow import attributes, payloads, schema
@@ -143,6 +145,9 @@ def _scrub_message(
     message: Any, owner: str, options: ScrubOptions, tally: Tally, op: str = ""
 ) -> None:
     """`op` is the operator of the node that the message is directly in, if it is in one."""
+    for descriptor, value in message.ListFields():
+        if descriptor.name not in _FREE_TEXT and holds_binary(descriptor, value):
+            raise binary_name(descriptor, f" in {owner}")
     kind, inner_op = message.DESCRIPTOR.name, ""
     if kind == "NodeDef":
         owner = f"{text(message.op)} node {text(message.name)!r}"

@@ -11,7 +11,7 @@ from typing import Any
 from tensorferry.formats.onnx.glow_types.annotations import dialect_of
 from tensorferry.formats.onnx.schema import PAYLOAD_FIELDS, pb
 from tensorferry.formats.onnx.scrub import glow
-from tensorferry.formats.scrub import Tally, unknown_numbers
+from tensorferry.formats.scrub import Tally, binary_name, holds_binary, unknown_numbers
 from tensorferry.options import ScrubOptions
 from tensorferry.proto.tables import text
 
@@ -142,6 +142,8 @@ class Sweep:
             if fate is None:
                 self._unknown(repr(descriptor.name), message, path)
             elif descriptor.message_type is None:
+                if fate is Fate.STAYS and holds_binary(descriptor, value) and not _is_note(path):
+                    raise binary_name(descriptor, _where(path))
                 if descriptor.name in _DEFINING and not self.has_bracketed_name:
                     names = value if descriptor.is_repeated else [value]
                     self.has_bracketed_name = any("(" in text(each) for each in names)
@@ -198,14 +200,22 @@ class Sweep:
         return entry.key in allowed and bool(allowed[entry.key].fullmatch(entry.value))
 
     def _unknown(self, name: str, message: Any, path: Path) -> None:
-        steps = []
-        while path:
-            path, step, position = path
-            steps.append(step if position is None else f"{step}[{position}]")
-        where = f" at {'.'.join(reversed(steps))}" if steps else ""
         self.tally.unknown(
-            f"unknown field {name} of {message.DESCRIPTOR.name}{where}", self.options
+            f"unknown field {name} of {message.DESCRIPTOR.name}{_where(path)}", self.options
         )
+
+
+def _where(path: Path) -> str:
+    steps = []
+    while path:
+        path, step, position = path
+        steps.append(step if position is None else f"{step}[{position}]")
+    return f" at {'.'.join(reversed(steps))}" if steps else ""
+
+
+def _is_note(path: Path) -> bool:
+    """Whether the path leads to a key and a value that are free text, and not names."""
+    return path is not None and path[1] in ("metadata_props", "external_data")
 
 
 def names_in(message: Any) -> Iterator[tuple[Any, Any]]:
