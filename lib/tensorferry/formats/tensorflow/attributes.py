@@ -93,17 +93,18 @@ _REWRITTEN = _by_operator({"PrintV2": "output_stream", "StringFormat": "placehol
 _STREAMS = (b"stdout", b"stderr", b"log(info)", b"log(warning)", b"log(error)")
 
 
-def scrub_node(node: Any, owner: str, options: ScrubOptions, tally: Tally) -> None:
-    """Scrub a node's floats, and the strings that would be invalid if they were simply emptied."""
+def _is_range(op: str, key: str) -> bool:
+    return "Quant" in op and key in _QUANTIZATION_RANGES
+
+
+def scrub_node(node: Any, options: ScrubOptions, tally: Tally) -> None:
+    """Scrub the ranges and strings that would be invalid if they were simply emptied."""
     for entry in node.attr:
-        if "Quant" in text(node.op) and entry.key in _QUANTIZATION_RANGES:
+        if _is_range(text(node.op), entry.key):
             if options.keep_quantization:
                 tally.keep("quantization range", f"{text(node.name)}.{entry.key}")
             elif entry.value.HasField("f"):
                 entry.value.f = _QUANTIZATION_RANGES[entry.key]
-        elif entry.value.f and entry.key not in _REAL_SETTINGS and node.op != "LRN":
-            tally.doubt(NO_SETTING, f"attribute {text(entry.key)!r} of {owner}")
-            entry.value.f = 0
         elif (node.op, entry.key) == ("PrintV2", "output_stream"):
             entry.value.s = entry.value.s if entry.value.s in _STREAMS else b"stderr"  # not a path
         elif (node.op, entry.key) == ("StringFormat", "placeholder"):
@@ -115,7 +116,10 @@ def scrub_node(node: Any, owner: str, options: ScrubOptions, tally: Tally) -> No
 def scrub_attribute(
     op: str, key: str, value: Any, owner: str, options: ScrubOptions, tally: Tally
 ) -> None:
-    """Empty a string or a list, unless it is a setting. `op` is empty if no node has it."""
+    """Empty a float, string or list that is no setting. `op` is empty if no node has it."""
+    if value.f and not (key in _REAL_SETTINGS or op == "LRN" or _is_range(op, key)):
+        tally.doubt(NO_SETTING, f"attribute {key!r} of {owner}")
+        value.f = 0
     is_setting = key in _SETTINGS or (op, key) in _OPERATOR_SETTINGS
     for holder, field in _unbounded_fields(value):
         is_string = holder is value

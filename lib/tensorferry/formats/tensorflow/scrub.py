@@ -152,7 +152,7 @@ def _scrub_message(
     if kind == "NodeDef":
         owner = f"{text(message.op)} node {text(message.name)!r}"
         inner_op = text(message.op)
-        attributes.scrub_node(message, owner, options, tally)
+        attributes.scrub_node(message, options, tally)
     elif kind == "FunctionDef":
         owner = f"function {text(message.signature.name)!r}"
         inner_op = attributes.FUNCTION
