@@ -75,8 +75,7 @@ def structural_nodes(nodes: Sequence[Any], results: Collection[str] = ()) -> dic
                 reasons.setdefault(name, f"{text(node.op)} {role}")
             elif not is_dead:
                 other_uses[name] += 1
-    # Never keep a name that two nodes share: one of them could be a weight.
-    other_uses.update(name for name, n in Counter(text(x.name) for x in nodes).items() if n > 1)
+    other_uses.update(_shared_names(nodes))
     found = [name for name in reasons if not other_uses[name]]
     for name in found:  # the loop appends to `found`, and visits those names too
         if name in by_name and by_name[name].op in _ARITHMETIC:
@@ -110,12 +109,18 @@ def loop_counters(nodes: Sequence[Any], is_loop: bool) -> set[str]:
             sources = [origin(name) for name, _ in _inputs(node)]
             if node.op not in _COUNTING or any(map(is_state, sources)):
                 counters.update(sources)
+    counters -= _shared_names(nodes)
     values = {name: attribute(by_name[name], "value").tensor for name in counters & by_name.keys()}
     return {
         name
         for name, tensor in values.items()
         if element_type(tensor.dtype) == "int32" and not tensor.tensor_shape.dim
     }
+
+
+def _shared_names(nodes: Sequence[Any]) -> set[str]:
+    """A name that two nodes share is never kept: one of them could be a weight."""
+    return {name for name, count in Counter(text(x.name) for x in nodes).items() if count > 1}
 
 
 def _inputs(node: Any) -> list[tuple[str, str | None]]:
