@@ -159,6 +159,10 @@ class _SavedModel(Kind[SavedModel]):
         """Only the graph is written again. Its scrub warns of the variables that it loses."""
         files = value.files
         graph = files.pop(SAVED_MODEL_GRAPH, None)
+        if graph is None:
+            what = f"the TensorFlow SavedModel in {filler.label!r}, which has no {SAVED_MODEL_GRAPH},"
+            filler.tally.unknown(what, filler.options)
+            return SavedModel({})
         needs_consent = not can_be_left_out(files)
         for path in files:
             what = f"file {path!r} of the TensorFlow SavedModel in {filler.label!r}"
@@ -166,8 +170,6 @@ class _SavedModel(Kind[SavedModel]):
                 filler.tally.doubt("left out what is no part of the graph", what)
             elif needs_consent:
                 filler.tally.unknown(what, filler.options)
-        if graph is None:
-            return SavedModel({})
         with _refused_in(filler):
             scrubbed = scrub_saved_model(graph, filler.options, filler.tally)
         return SavedModel({SAVED_MODEL_GRAPH: scrubbed})
