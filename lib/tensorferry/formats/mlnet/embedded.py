@@ -15,8 +15,10 @@ from tensorferry.formats.mlnet import idv
 from tensorferry.formats.mlnet.body import Kind, Sink, Source
 from tensorferry.formats.mlnet.cursor import LARGEST_I32, MAX_ROWS, i32, str7
 from tensorferry.formats.mlnet.loading import protobuf_budget
+from tensorferry.formats.mlnet.settings import Name
 from tensorferry.formats.mlnet.values import Filler
 from tensorferry.formats.onnx.reader import OnnxContents, read_model
+from tensorferry.formats.scrub.renaming import prints_value, without_value
 from tensorferry.formats.tensorflow.reader import read_graph, read_saved_model
 from tensorferry.formats.tensorflow.scrub import scrub_graph, scrub_saved_model
 from tensorferry.formats.tensorflow.variables import can_be_left_out, read_variables
@@ -102,6 +104,18 @@ def _scrubbed_onnx(model: Embedded, filler: Filler) -> Blob:
     return document.serialize()
 
 
+class _OnnxName(Name):
+    """A column that is an ONNX model's input or output, under the model's name for it."""
+
+    def scrub(self, value: str, filler: Filler) -> str:
+        # The model's scrub takes the value out of such a name, but other steps use the column too.
+        if prints_value(value):
+            raise RefusedError(
+                f"{filler.label!r}: column {without_value(value)!r} has a value printed in its name"
+            )
+        return value
+
+
 @dataclass(frozen=True, eq=False)
 class SavedModel:
     as_written: dict[str, Blob]  # by path, with the separator of the system that wrote it
@@ -176,6 +190,7 @@ class _SavedModel(Kind[SavedModel]):
 
 
 SCHEMA = _Schema()
+ONNX_NAME = _OnnxName()
 ONNX_MODEL = Prefixed(
     _Model(lambda blob, budget: read_model(blob, Probe("", blob), budget), _scrubbed_onnx)
 )

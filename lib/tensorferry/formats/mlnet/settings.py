@@ -112,6 +112,9 @@ class Many(Setting[list[Any]]):
         for each in value:
             self.item.write(each, sink)
 
+    def scrub(self, value: list[Any], filler: Filler) -> list[Any]:
+        return [self.item.scrub(each, filler) for each in value]
+
     def summary(self, value: list[Any]) -> list[Any]:
         return [self.item.summary(each) for each in value]
 

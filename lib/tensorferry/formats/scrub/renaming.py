@@ -29,6 +29,10 @@ def write(site: Site, items: list[Any]) -> None:
         setattr(message, descriptor.name, items[0])
 
 
+def prints_value(name: str) -> bool:
+    return "(" in name and bool(_PRINTS_VALUE.search(name))
+
+
 def without_value(name: str | bytes) -> str:
     return _PRINTED.sub("", text(name), count=1)
 
@@ -40,7 +44,7 @@ def rename(names: Iterable[Site], constants: Collection[str] = ()) -> dict[str, 
     taken = set(present)
     new: dict[str, str] = {}
     for old in present:
-        if "(" in old and (old in constants or _PRINTS_VALUE.search(old)):
+        if prints_value(old) or ("(" in old and old in constants):
             name = without_value(old)
             while not name or name in taken:
                 name += f"_{len(new)}"

@@ -4,7 +4,7 @@ from functools import partial
 
 from tensorferry.formats.mlnet.body import Body
 from tensorferry.formats.mlnet.components.pairs import column_pairs
-from tensorferry.formats.mlnet.embedded import GRAPH_DEF, ONNX_MODEL, SAVED_MODEL
+from tensorferry.formats.mlnet.embedded import GRAPH_DEF, ONNX_MODEL, ONNX_NAME, SAVED_MODEL
 from tensorferry.formats.mlnet.graph import embedded
 from tensorferry.formats.mlnet.layout import Layout, Step, refused
 from tensorferry.formats.mlnet.settings import (
@@ -26,15 +26,15 @@ from tensorferry.formats.mlnet.settings import (
 
 def _onnx(body: Body) -> None:
     if body.version < (1, 2):
-        body.field("input", NAME)
-        body.field("output", NAME)
+        body.field("input", ONNX_NAME)
+        body.field("output", ONNX_NAME)
     else:
-        body.field("inputs", NAMES)
-        body.field("outputs", NAMES)
+        body.field("inputs", Many(ONNX_NAME, least=1))
+        body.field("outputs", Many(ONNX_NAME, least=1))
     # Release 1.3 added the shapes and left the version at 1.2.
     if body.version > (1, 2) or (body.version == (1, 2) and body.has("shapes", bool)):
         for _ in body.rows("shapes"):
-            body.field("name", NAME)
+            body.field("name", ONNX_NAME)
             body.field("shape", Many(I32))
     if body.version >= (1, 3):
         body.field("recursion_limit", I32)
