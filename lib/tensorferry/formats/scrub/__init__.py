@@ -36,6 +36,7 @@ class Tally:
     kept: dict[str, list[str]] = field(default_factory=dict)  # names, by reason
     dropped: list[str] = field(default_factory=list)
     doubts: dict[str, list[str]] = field(default_factory=dict)  # what was removed, by warning
+    cautions: list[str] = field(default_factory=list)  # warnings about the model as a whole
 
     def keep(self, reason: str, name: str) -> None:
         """Count a value that stays. A reason is a short noun phrase, such as `Reshape shape`."""
@@ -54,6 +55,7 @@ class Tally:
     def absorb(self, other: "Tally") -> None:
         """Add the tally of a model that is embedded in this one."""
         self.dropped += other.dropped
+        self.cautions += [each for each in other.cautions if each not in self.cautions]
         for ours, theirs in ((self.kept, other.kept), (self.doubts, other.doubts)):
             for reason, names in theirs.items():
                 ours.setdefault(reason, []).extend(names)
@@ -73,7 +75,8 @@ class Tally:
     def warnings(self) -> list[str]:
         """The tally as `Output.warnings`."""
         warnings = [f"dropped {_first(self.dropped)}"] if self.dropped else []
-        return warnings + [f"{why}: {_first(each)}" for why, each in self.doubts.items()]
+        warnings += [f"{why}: {_first(each)}" for why, each in self.doubts.items()]
+        return warnings + self.cautions
 
     def notes(self, options: ScrubOptions) -> dict[str, str]:
         """What a scrubbed file records: the mark, and what `show` lists."""

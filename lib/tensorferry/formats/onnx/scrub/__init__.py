@@ -55,10 +55,10 @@ def scrub_document(document: Document, options: ScrubOptions) -> Tally:
 
     for key, note in tally.notes(options).items():
         model.metadata_props.add(key=key, value=note)
+    if options.drop_structural and fills(options):
+        tally.cautions.append("without its structural constants, the model may not load")
     document.details |= tally.details()
     document.warnings += tally.warnings()
-    if options.drop_structural and fills(options):
-        document.warnings.append("without its structural constants, the model may not load")
     return tally
 
 
