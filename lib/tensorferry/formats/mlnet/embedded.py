@@ -174,7 +174,9 @@ class _SavedModel(Kind[SavedModel]):
         files = value.files
         graph = files.pop(SAVED_MODEL_GRAPH, None)
         if graph is None:
-            what = f"the TensorFlow SavedModel in {filler.label!r}, which has no {SAVED_MODEL_GRAPH},"
+            what = (
+                f"the TensorFlow SavedModel in {filler.label!r}, which has no {SAVED_MODEL_GRAPH},"
+            )
             filler.tally.unknown(what, filler.options)
             return SavedModel({})
         needs_consent = not can_be_left_out(files)

@@ -25,7 +25,7 @@ MAX_STRUCTURAL_ELEMENTS = 2 * MAX_RANK  # a Pad has two numbers for each axis
 MAX_SPLIT_SIZES = 1 << 16  # a Split has one for each output
 MAX_SETTING_BYTES = 4 * KIB  # a longer attribute could hold weights, whatever it is called
 
-# Control characters other than white space and NUL. No name has them, and every encoded tensor does.
+# Control characters other than white space and NUL. Every encoded tensor has them, and no name.
 _BINARY = re.compile(r"[\x01-\x08\x0e-\x1f]")
 
 
@@ -112,7 +112,9 @@ def holds_binary(descriptor: Any, value: Any) -> bool:
     """
     if descriptor.type != descriptor.TYPE_STRING:
         return False
-    return bool(_BINARY.search("".join(map(text, value)) if descriptor.is_repeated else text(value)))
+    return bool(
+        _BINARY.search("".join(map(text, value)) if descriptor.is_repeated else text(value))
+    )
 
 
 def binary_name(descriptor: Any, where: str) -> RefusedError:
