@@ -10,6 +10,7 @@ import tensorferry_jobs as jobs
 from tensorferry.errors import UsageError
 from tensorferry_jobs.cli import execute
 from tests.archives import external, linear_model, model_of, put, statuses, tree, weights
+from tests.servers import S3Bucket
 
 
 def test_a_list_names_nothing_beside_a_source_of_one_file(source, store, tmp_path):
@@ -113,3 +114,38 @@ def test_a_job_file_empties_its_list_before_its_first_step(source, tmp_path):
     put(source / "a.onnx", linear_model(9))
     assert execute([*command, "--scheduler", "none://127.0.0.1:9"]) == 3
     assert (tmp_path / "safe").read_bytes() == b""
+
+
+@pytest.mark.parametrize("option", ["report", "html", "deletable"])
+@pytest.mark.parametrize("pattern", ["zarr.json", "commits/*.json", "ledger/*", "models/*/*.zip"])
+def test_a_run_writes_nothing_about_itself_over_a_store(source, store, tmp_path, option, pattern):
+    jobs.migrate(source, store, compact=True, fsync=False)
+    (store / "models").rename(tmp_path / "cold")
+    (store / "models").symlink_to(tmp_path / "cold")
+    before = (path := next(store.glob(pattern))).read_bytes()
+    with pytest.raises(UsageError, match="is part of the store"):
+        jobs.verify(store, source=source, **{option: path})
+    assert path.read_bytes() == before
+
+
+def test_a_report_may_lie_beside_the_objects_of_a_store(source, store, tmp_path):
+    jobs.migrate(source, store, fsync=False)
+    for path in store / "night.jsonl", store / "runs/night.jsonl", tmp_path / "models/night.jsonl":
+        assert len(jobs.verify(store, report=path)) == len(path.read_text().splitlines()) > 0
+
+
+def test_no_report_replaces_the_root_of_a_store_in_a_bucket(source, moto_endpoint, monkeypatch):
+    bucket = S3Bucket.create("moto", moto_endpoint, "models")  # named like a store's folder
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto_endpoint)
+    store = f"{bucket.url}/s.zarr"
+    assert jobs.migrate(source, store, report=f"{bucket.url}/night.jsonl").ok
+    with pytest.raises(UsageError, match="is part of the store"):
+        jobs.verify(store, report=f"{store}/zarr.json")
+
+
+def test_restore_does_not_write_into_a_store(source, store, target):
+    jobs.migrate(source, store, fsync=False)
+    before = tree(shutil.copytree(store, target))
+    with pytest.raises(UsageError, match="use `copy`"):
+        jobs.restore(store, target)
+    assert tree(target) == before

@@ -22,6 +22,7 @@ from tensorferry.store.revision import Revision
 from tensorferry.store.root import Store
 from tensorferry.times import parse_time
 from tensorferry_jobs.engine.tasks import Task, guarded
+from tensorferry_jobs.inputs.source_visit import holds_store
 from tensorferry_jobs.inputs.store_visit import StoreVisit
 from tensorferry_jobs.outputs import clashes
 from tensorferry_jobs.outputs.publishing import Publisher
@@ -69,6 +70,10 @@ def restore(
             raise UsageError(f"--links needs a local folder, and {destination.url} is none")
         run.keep_apart(root, destination)
         visit = StoreVisit(run.selection, Store.open(root), pins=True)
+        if holds_store(destination):
+            raise UsageError(
+                f"{destination.url} is a store; name a folder for files, or use `copy`"
+            )
         run.selection.check_any_of(visit.names())
         restoration = _Restoration(visit.store, destination, overwrite, run.dry_run, links, thaw)
         if not run.dry_run:

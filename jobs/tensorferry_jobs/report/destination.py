@@ -8,6 +8,7 @@ from tensorferry import formats
 from tensorferry.errors import RunError, TensorferryError, UsageError
 from tensorferry.formats.base import Probe
 from tensorferry.storage import Location, Storage, connect
+from tensorferry.store.nested import store_that_owns
 
 
 class Destination:
@@ -18,6 +19,12 @@ class Destination:
         self.is_stream = os.path.exists(self._path) and not os.path.isfile(self._path)
         if os.path.isfile(self._path) and _is_precious(self.root):
             raise UsageError(f"{location} is a model or a job file; name another file to write")
+        # A store's folders may be links, so try both the path as it was given and the real one.
+        paths = (
+            [self.root.url] if self.root.remote else [os.path.abspath(self._path), self.root.url]
+        )
+        if store := next(filter(None, map(store_that_owns, paths)), None):
+            raise UsageError(f"{paths[0]} is part of the store {store}; name another file to write")
 
     def open(self) -> BinaryIO:
         """Start a local file afresh, to be written bit by bit."""

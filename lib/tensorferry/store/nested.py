@@ -9,11 +9,12 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 
-from tensorferry.errors import StorageError
-from tensorferry.storage import Storage
+from tensorferry.errors import StorageError, TensorferryError
+from tensorferry.storage import Storage, connect
 from tensorferry.store.audit import Audit
 from tensorferry.store.ledger import BATCH_NAME
 from tensorferry.store.objects import METADATA
+from tensorferry.store.root import RUNS, is_store
 from tensorferry.store.run_reports import REPORT_NAME
 
 # Where a store's root could end, in a name.
@@ -51,6 +52,19 @@ class NestedStores:
         with suppress(StorageError):
             return self._source.get(root + self._mark) == self._store.get(self._mark)
         return False
+
+
+def store_that_owns(location: str) -> str | None:
+    """The store in which a path or a URL names the root's metadata, or lies among its objects.
+
+    A store's `runs/` is left out, since users may keep reports of their own there.
+    """
+    for match in _AFTER_ROOT.finditer(location):
+        root, rest = location[: match.start()], location[match.start() :]
+        with suppress(TensorferryError):
+            if not rest.startswith(RUNS) and is_store(connect(root or ".")):
+                return root.rstrip("/") or "."
+    return None
 
 
 def objects_of_stores(names: set[str]) -> set[str]:
