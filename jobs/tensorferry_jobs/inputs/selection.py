@@ -137,6 +137,14 @@ class Selection:
             self._included = any(map(self._is_included, names))
             self.check_matched()
 
+    def missing_exclusion(self, exists: Callable[[str], bool]) -> str | None:
+        """An `--exclude` that starts with a file or a folder which is not there, if any does."""
+        for given in self._exclude.patterns:
+            start, *wildcard = re.split(r"[*?[]", _name(given), maxsplit=1)
+            if (name := start.rpartition("/")[0] if wildcard else start) and not exists(name):
+                return given
+        return None
+
     def check_matched(self) -> None:
         """A mistyped pattern must not pass for a success."""
         if self._include.patterns and not self._included and self.names is None:

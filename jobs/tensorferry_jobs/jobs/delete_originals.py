@@ -12,7 +12,6 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from typing import Annotated, Unpack
@@ -28,18 +27,19 @@ from tensorferry_jobs.engine.tasks import Task
 from tensorferry_jobs.inputs.selection import checked_prefix
 from tensorferry_jobs.inputs.source_visit import IS_THE_STORE, holds_store
 from tensorferry_jobs.inputs.store_visit import StoreVisit, corrupt_batch_text, loss_text
-from tensorferry_jobs.outputs.deletable import Deletable
+from tensorferry_jobs.outputs.deletable import Deletable, chain_from
 from tensorferry_jobs.outputs.verifying import Comparison
 from tensorferry_jobs.report.results import Report, Result, for_file
 from tensorferry_jobs.run.options import Option, StorageOptions
 from tensorferry_jobs.run.run import Run, Shared
+from tensorferry_jobs.run.stopping import stop_deferred
 
 _MAY_BE_NEEDED = "it was kept, since a model that is still in the source may need it"
 _MAY_BE_NEEDED_ELSEWHERE = (
-    "it was kept, since a model that this run did not see may need it; "
+    "it was kept, since a model or a link that this run left out may need it; "
     "run on the whole folder, with no selection"
 )
-_LINKS_FOLLOWED = 40  # as Linux does
+_FILES_PER_ROUND = 1_000
 
 
 def delete_originals(
@@ -68,6 +68,11 @@ def delete_originals(
         files = Source.at(originals, listed=not _was_migrated(originals, audit))
         if files.only is None and holds_store(originals):
             raise UsageError(f"{originals.url} is a store, and no source of originals")
+        if pattern := run.selection.missing_exclusion(files.has):  # a typo would protect nothing
+            raise UsageError(
+                f"nothing was deleted, since the exclusion {pattern!r} matches nothing; "
+                f"a pattern is matched from {files.storage.url}"
+            )
         visit = StoreVisit(run.selection, stored, audit)
         _check_whole(audit)
         really, run.dry_run = yes and not run.dry_run, False  # a dry run compares too
@@ -112,10 +117,19 @@ def _results(
         elif not really:
             yield from map(_would_delete, turn)
         else:
-            tasks = (Task(partial(_delete, source, info), [for_file(info)]) for info in turn)
-            for result in run.engine.run(tasks):
+            for result in _deletions(run, source, turn):
                 has_failed |= result.status == "failed"
                 yield result
+
+
+def _deletions(run: Run, source: Storage, files: list[FileInfo]) -> Iterator[Result]:
+    """A stop waits for the round under way, since a rerun could not say what that had deleted."""
+    for start in range(0, len(files), _FILES_PER_ROUND):
+        some = files[start : start + _FILES_PER_ROUND]
+        with stop_deferred():
+            yield from run.engine.run(
+                Task(partial(_delete, source, info), [for_file(info)]) for info in some
+            )
 
 
 def _turns(safe: Deletable, names: set[str], source: Storage) -> list[list[FileInfo]]:
@@ -123,7 +137,7 @@ def _turns(safe: Deletable, names: set[str], source: Storage) -> list[list[FileI
     depths: Counter[str] = Counter()  # by name, the longest chain of links that leads to it
     data = set(safe.data_files)  # and whatever those lead to
     for name in () if source.remote else names:
-        for depth, reached in enumerate(_chain_from(source, name), 1):
+        for depth, reached in enumerate(chain_from(source, name), 1):
             depths[reached] = max(depths[reached], depth)
             if name in safe.data_files:
                 data.add(reached)
@@ -133,16 +147,6 @@ def _turns(safe: Deletable, names: set[str], source: Storage) -> list[list[FileI
 
     turns = groupby(sorted(sorted(names), key=turn), turn)
     return [[safe.compared[name] for name in each] for _, each in turns]
-
-
-def _chain_from(source: Storage, name: str) -> Iterator[str]:
-    """The names that a local link leads through, as far as its file."""
-    path = f"{source.url}/{name}"
-    with suppress(OSError):  # raised at the first name that is no link
-        for _ in range(_LINKS_FOLLOWED):
-            folder, last = os.path.split(os.path.join(os.path.dirname(path), os.readlink(path)))
-            path = os.path.join(os.path.realpath(folder), last)
-            yield os.path.relpath(path, source.url)
 
 
 def _would_delete(info: FileInfo) -> Result:

@@ -31,6 +31,8 @@ from tensorferry_jobs.run.run import Run
 _LISTED = re.compile(rb"/|[\w+.:-]+://")  # how a whole path or a URL starts
 _NAME_BYTES = 255
 _PATH_BYTES = 4096 - 256  # Linux's limit, less some room for the target's own path
+_LINKS_FOLLOWED = 40  # as Linux does
+_BELOW_A_LINK = "it lies below a linked folder, so only its real name can be deleted"
 
 
 def withdraw_list(location: Location, source: Location | None = None) -> None:
@@ -98,6 +100,16 @@ def _fits_a_disk(name: str) -> bool:
     return len(encoded) <= _PATH_BYTES and all(0 < len(part) <= _NAME_BYTES for part in parts)
 
 
+def chain_from(source: Storage, name: str) -> Iterator[str]:
+    """The names that a local link leads through, as far as its file."""
+    path = f"{source.url}/{name}"
+    with suppress(OSError):  # raised at the first name that is no link
+        for _ in range(_LINKS_FOLLOWED):
+            folder, last = os.path.split(os.path.join(os.path.dirname(path), os.readlink(path)))
+            path = os.path.join(os.path.realpath(folder), last)
+            yield os.path.relpath(path, source.url)
+
+
 class Deletable:
     """Gathers what `verify --source` has just compared."""
 
@@ -145,13 +157,21 @@ class Deletable:
         """`listed` says that the whole source was listed, and `filtered` that some was left out."""
         # A model that is new, changed or left out may need a file that has passed. So locate those.
         others = list(visit.excluded) if self._maybe_data else []
-        count = len(others) + len(self._unsafe)
+        unread = {info.name for info in others}.union(self._unsafe)
         for name in self._unsafe:
             with suppress(StorageError):
                 others.append(source.stat(name))
         claims = list(visit.survey(others))
         self._needed.update(name for each in claims for name in each.names)
-        all_claims_known = listed and len(claims) == count
+        unread.difference_update(each.model for each in claims)
+        all_claims_known = listed and not unread
+        if listed and unread:
+            cause = (
+                f"it was kept, since {min(unread)} cannot be read, and may be a model that needs it"
+            )
+            self.kept_because = (
+                dict.fromkeys(self._maybe_data | self._data, cause) | self.kept_because
+            )
         names = set(self._models)
         if all_claims_known and not visit.hides_files:
             names |= self._maybe_data
@@ -161,9 +181,14 @@ class Deletable:
             names -= self._data
         names -= objects_of_stores(self._models | self._maybe_data | self._data)
 
+        # A link that stays needs all that it leads through.
+        staying = self._needed.union(info.name for info in visit.excluded)
+        for name in () if source.remote else list(staying):
+            staying.update(chain_from(source, name))
         root = source.url.rstrip("/")
-        needed = {f"{root}/{name}" for name in self._needed} | set(map(source.real, self._needed))
+        needed = {f"{root}/{name}" for name in staying} | set(map(source.real, staying))
         # Deleting a name below a linked folder would delete a file that has another name.
         is_direct = cache(lambda folder: not folder or source.real(folder) == f"{root}/{folder}")
-        direct = (name for name in names if is_direct(posixpath.dirname(name)))
-        return {name for name in direct if f"{root}/{name}" not in needed}
+        indirect = {name for name in self.compared if not is_direct(posixpath.dirname(name))}
+        self.kept_because |= dict.fromkeys(indirect, _BELOW_A_LINK)
+        return {name for name in names - indirect if f"{root}/{name}" not in needed}

@@ -1,7 +1,9 @@
 """An original goes only while it has the version that the store was compared with."""
 
+import json
 import os
 import shutil
+import signal
 import time
 
 import pytest
@@ -162,3 +164,60 @@ def test_a_model_that_has_a_link_still_goes_before_its_data(source, store):
 
 def test_without_yes_it_says_what_is_missing(source, store, before, cli):
     assert "needs --yes" in cli("delete-originals", store, "--source", source)[2]
+
+
+@pytest.mark.parametrize("pattern", ["source/ext", "source/ext/*", "{source}/ext", "etx", "A.onnx"])
+def test_a_mistyped_exclusion_deletes_nothing(source, store, before, pattern):
+    with pytest.raises(UsageError, match="matches nothing"):
+        jobs.delete_originals(store, source=source, yes=True, exclude=pattern.format(source=source))
+    assert tree(source) == before
+
+
+@pytest.mark.parametrize("pattern", ["ext", "./ext/", "ext/*", "e?t", "*/m.*"])
+def test_an_exclusion_keeps_its_files(source, store, before, pattern):
+    assert jobs.delete_originals(store, source=source, yes=True, exclude=[pattern, "*.tmp"]).ok
+    assert {"ext/m.onnx", "ext/m.bin"} <= set(tree(source)) < set(before)
+
+
+@pytest.mark.parametrize("left_out", ["latest.onnx", "linked"])
+def test_a_link_that_is_left_out_keeps_all_that_it_leads_through(source, store, left_out):
+    links = {"best.onnx": "deep/er/b.onnx", "latest.onnx": "best.onnx", "linked": "deep/er"}
+    for name, to in links.items():
+        (source / name).symlink_to(to)
+    jobs.migrate(source, store)
+    wanted = (source / "best.onnx").read_bytes()
+    found = statuses(jobs.delete_originals(store, source=source, yes=True, exclude=left_out))
+    assert (found["a.onnx"], found["deep/er/b.onnx"]) == ("done", "skipped")
+    assert (source / left_out.replace("linked", "linked/b.onnx")).read_bytes() == wanted
+
+
+def test_it_names_what_makes_it_keep_a_file(source, store):
+    (source / "linked").symlink_to("deep/er")
+    (source / "broken").symlink_to("nowhere")
+    jobs.migrate(source, store)
+    found = by_model(jobs.delete_originals(store, source=source, yes=True))
+    assert "below a linked folder" in found["linked/b.onnx"].error
+    assert "since broken cannot be read" in found["ext/m.bin"].error
+
+
+def test_a_stopped_run_reports_every_file_that_it_deleted(
+    source, store, before, tmp_path, monkeypatch
+):
+    remove = LocalStorage.remove_version
+
+    def interrupted(self, info):
+        remove(self, info)
+        if info.name == "a.onnx":
+            os.kill(os.getpid(), signal.SIGINT)
+
+    monkeypatch.setattr(LocalStorage, "remove_version", interrupted)
+    # A shell starts its background jobs with SIGINT ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            jobs.delete_originals(store, source=source, yes=True, report=tmp_path / "report")
+    finally:
+        assert signal.signal(signal.SIGINT, inherited) is signal.default_int_handler
+    reported = {json.loads(row)["model"] for row in (tmp_path / "report").read_text().splitlines()}
+    assert reported == before.keys() - tree(source).keys()
+    assert "ext/m.bin" not in reported
