@@ -87,3 +87,11 @@ def test_as_of_warns_where_history_has_a_gap(source, store, target):
     add_revisions(source, store, b"cut again")
     jobs.prune(store, keep=1)
     assert "were pruned" in by_model(jobs.restore(store, target, as_of=then))["a.onnx"].warnings[0]
+
+
+@pytest.mark.parametrize("compact", [False, True])
+def test_a_killed_writers_temporary_record_goes_after_the_grace_period(source, store, compact):
+    jobs.migrate(source, store, compact=compact, fsync=False)
+    left = put(store / "commits/.tensorferry-tmp-0123456789abcdef", b"{")
+    assert (jobs.prune(store).ok, left.exists()) == (True, True)
+    assert (jobs.prune(store, grace="0s").ok, left.exists()) == (True, False)

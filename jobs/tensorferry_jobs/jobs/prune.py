@@ -86,13 +86,15 @@ def prune(
         results = (
             _of_compact(run, visit, pruning, sweep) if sweep else _of_open(run, visit, pruning)
         )
-        return run.record(_tidying(run, visit.audit, results))
+        return run.record(_tidying(run, visit.audit, period, results))
 
 
-def _tidying(run: Run, audit: Audit, results: Iterator[Result]) -> Iterator[Result]:
+def _tidying(
+    run: Run, audit: Audit, grace: timedelta, results: Iterator[Result]
+) -> Iterator[Result]:
     yield from results
     if run.selection.everything and not run.dry_run:
-        collect.tidy(audit)
+        collect.tidy(audit, grace)
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,7 @@ def sweep(store: Store, garbage: Garbage, grace: timedelta, *, dry_run: bool) ->
     return sum(each.size for each in objects)
 
 
-def tidy(audit: Audit) -> None:
+def tidy(audit: Audit, grace: timedelta) -> None:
     """Merge small batches, and remove the temporary files that killed writers left."""
     store = audit.store
     if _is_link(store, LEDGER):
@@ -114,7 +114,7 @@ def tidy(audit: Audit) -> None:
             for info in store.listing(folder)
             if info.name.rpartition("/")[2].startswith(TEMPORARY_PREFIX)
             and info.mtime_ns is not None
-            and _is_idle(info.mtime_ns / 1e9, GRACE)
+            and _is_idle(info.mtime_ns / 1e9, grace)
         ]
     )
     with suppress(FullError):  # merging can wait until there is room
