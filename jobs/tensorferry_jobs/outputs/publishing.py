@@ -25,6 +25,10 @@ class Publisher:
         info = present(self.target, file.name)  # if a link is in the way, writing finds that out
         return self.target.open(info) if info else None
 
+    def _is_there(self, file: File) -> bool:
+        there = self._there(file)
+        return there is not None and self.same(file, there)
+
     def still_to_write(
         self, files: Sequence[File], is_ours: Callable[[FileInfo], bool] = lambda _: False
     ) -> list[tuple[File, bool]]:
@@ -55,8 +59,7 @@ class Publisher:
         try:
             for file, replaces in reversed(work):
                 if to := self._linked(file):
-                    self.target.link(file.name, to, overwrite=replaces or self.overwrite)
-                    is_new = not replaces
+                    is_new = self._link(file, to, replaces)
                 else:
                     is_new, written = self._write(file, replaces, warnings), written + file.size
                 created += [file.name] if is_new else []
@@ -83,13 +86,22 @@ class Publisher:
             else None
         )
 
+    def _link(self, file: File, to: str, replaces: bool) -> bool:
+        """Return whether it made a new link."""
+        try:
+            self.target.link(file.name, to, overwrite=replaces or self.overwrite)
+        except ExistsError:  # an overlapping run may have made it
+            if not self._is_there(file):
+                raise _in_the_way(self.target, file) from None
+            return False
+        return not replaces
+
     def _write(self, file: File, replaces: bool, warnings: list[str]) -> bool:
         """Return whether it made a new file."""
         try:
             warnings += self.target.write(file, overwrite=replaces)
         except ExistsError:  # an overlapping run wrote it, or we did and the reply was lost
-            there = self._there(file)
-            if not (there and self.same(file, there)):
+            if not self._is_there(file):
                 if not self.overwrite:
                     raise _in_the_way(self.target, file) from None
                 warnings += self.target.write(file, overwrite=True)

@@ -6,6 +6,7 @@ import pytest
 from huggingface_hub import try_to_load_from_cache
 
 import tensorferry_jobs as jobs
+from tensorferry.storage.local import LocalStorage
 from tests.archives import linear_model, put, put_with_data, tree
 
 REPOSITORY = "models--team--bert"
@@ -78,3 +79,11 @@ def test_a_cache_can_be_deleted_and_leaves_no_broken_link(source, store):
     jobs.migrate(source, store)
     assert set(jobs.delete_originals(store, source=source, yes=True).counts) == {"done"}
     assert (links_in(source), tree(source)) == ({}, {})
+
+
+def test_a_link_that_an_overlapping_run_has_just_made_will_do(source, store, target, monkeypatch):
+    link = LocalStorage.link
+    monkeypatch.setattr(LocalStorage, "link", lambda *a, **k: (link(*a, **k), link(*a, **k)))
+    jobs.migrate(source, store)
+    assert jobs.restore(store, target, links=True).ok
+    assert links_in(target) == links_in(source)
