@@ -215,6 +215,7 @@ def test_mistakes_that_would_pass_for_success_are_refused(cli, source, store, ta
     before = tree(source.parent)
     for command, advice in [
         (["migrate", source, "s3:/bucket/s.zarr"], "did you mean s3://"),
+        (["migrate", source, "s3//bucket/s.zarr"], "did you mean s3://"),
         (["run", "job.toml"], "did you mean ${HOME}"),
         (["migrate", store, target], "is a store"),
         (["verify", store, "--report", source / "a.onnx"], "is a model"),

@@ -150,6 +150,11 @@ class _Printer(Recorder):
         # On standard error, so that scripts still find the summary on the last line.
         if step.job == "delete-originals" and tally.counts["to do"]:
             _say("  nothing was deleted; that needs --yes, and no --dry-run", err=True)
+        if step.job == "forget" and tally.rewritten:
+            _say(
+                f"  {tally.rewritten:,} of those only shared tensors, and stay in the store",
+                err=True,
+            )
         if tally.waiting:
             _say("  a `prune` after the grace period (--grace, 7d by default) frees that", err=True)
         for layout, cost in tally.estimates():

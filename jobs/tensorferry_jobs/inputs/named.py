@@ -20,12 +20,17 @@ from tensorferry_jobs.inputs.selection import Globs, TypeRules, nearest, no_such
 
 def stored_commit(store: Models, name: str) -> Commit:
     if (commit := store.commit_of(name.removeprefix("./"))) is None:
-        model, only = split_name(name, lambda _: False)
-        if only and (history := store.history(model)):
-            numbers = ", ".join(str(each.number) for each in reversed(history))
-            raise UsageError(f"{model} has no revision {only}; its revisions are {numbers}")
-        raise no_such_model(Audit(store), name)
+        raise not_stored(Audit(store), name)
     return commit
+
+
+def not_stored(audit: Audit, name: str) -> UsageError:
+    """The error for a name, or a name@revision, that a store lacks."""
+    model, only = split_name(name, lambda _: False)
+    if only and (history := audit.histories.get(audit.key_of(model))):
+        numbers = ", ".join(str(each.number) for each in reversed(history))
+        return UsageError(f"{model} has no revision {only}; its revisions are {numbers}")
+    return no_such_model(audit, name)
 
 
 def stored_matching(store: Models, pattern: str | None) -> list[Commit]:

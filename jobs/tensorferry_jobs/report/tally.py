@@ -56,6 +56,7 @@ class Tally:
     written: int = 0
     freed: int = 0  # in a dry run, what would be
     waiting: int = 0  # the bytes that `prune` left until the grace period has passed
+    rewritten: int = 0  # the models that were stored again, and lost no revision
     pending_bytes: int = 0
     estimate: defaultdict[str, Counter[str]] = field(  # of a dry run, by layout
         default_factory=lambda: defaultdict(Counter)
@@ -73,6 +74,7 @@ class Tally:
         freed = result.details.get("freed_bytes")
         self.freed += freed or 0
         self.waiting += result.details.get("waiting_bytes", 0)
+        self.rewritten += "rewritten" in result.details and "revisions" not in result.details
         if result.pending:
             self.pending_bytes += result.bytes if freed is None else freed
         for layout, cost in result.details.get("estimate", {}).items():

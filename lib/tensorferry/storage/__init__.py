@@ -26,7 +26,7 @@ Location = str | os.PathLike[str]
 Options = Mapping[str, Any] | None
 
 _URL = re.compile(r"([A-Za-z][\w+.:-]+)://")
-_ONE_SLASH = re.compile(r"(s3a?|gs|gcs|az|abfss?|https?|hf):(?!//)/?", re.IGNORECASE)
+_MISTYPED = re.compile(r"(s3a?|gs|gcs|az|abfss?|https?|hf)(?::(?!//)/?|//)", re.IGNORECASE)
 
 
 def connect(
@@ -36,7 +36,8 @@ def connect(
     text = os.fspath(location)
     if not text:
         raise UsageError("a location is empty; give a path or a URL")
-    if typo := _ONE_SLASH.match(text):  # "s3:/x" would be taken for a local folder
+    # "s3:/x" and "s3//x" would be taken for local folders.
+    if (typo := _MISTYPED.match(text)) and (":" in typo[0] or not os.path.isdir(typo[1])):
         raise UsageError(f"a location starts with {typo[0]!r}; did you mean {typo[1]}://...?")
     match = _URL.match(text)
     protocol = match[1].lower() if match else "file"

@@ -197,3 +197,17 @@ def test_a_mistyped_folder_or_type_gets_a_hint(family, cli):
     assert (code, "did you mean 'llm'" in err) == (2, True)
     code, _, err = cli("find", family[1], "--dtype", "flaot32")
     assert (code, "float32" in err) == (2, True)
+
+
+def test_forget_says_what_is_wrong_with_a_name(family, cli):
+    for name, cause in [("llm", "a folder"), ("llm/*", "a glob"), ("llm/base@7", "no revision 7")]:
+        code, _, err = cli("forget", family[1], name)
+        assert (code, cause in err) == (2, True)
+
+
+def test_forget_says_that_the_borrowers_which_it_counts_stay(family, store, cli):
+    shutil.copytree(family[1], store)
+    _, out, err = cli("forget", store, "llm/base", "--yes")
+    borrowers = int(out.partition("forget: ")[2].split()[0]) - 1
+    is_open = tensorferry.open_store(store).layout == "open"
+    assert (f"{borrowers} of those only shared" in err, borrowers > 0) == (not is_open,) * 2
