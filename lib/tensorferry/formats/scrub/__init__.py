@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from tensorferry.blob import Blob, Span, View
 from tensorferry.errors import RefusedError
 from tensorferry.formats.base import SCRUB_MARK
 from tensorferry.limits import KIB, MAX_RANK
@@ -27,6 +28,8 @@ MAX_SETTING_BYTES = 4 * KIB  # a longer attribute could hold weights, whatever i
 
 # Control characters other than white space and NUL. Every encoded tensor has them, and no name.
 _BINARY = re.compile(r"[\x01-\x08\x0e-\x1f]")
+# Bare values can lack them, as quantized weights near 128 do. But those are far from UTF-8.
+_MAX_STRAY_BYTES = 64  # a name in an old encoding has a few
 
 
 @dataclass
@@ -112,17 +115,43 @@ def holds_binary(descriptor: Any, value: Any) -> bool:
     """
     if descriptor.type != descriptor.TYPE_STRING:
         return False
-    return bool(
-        _BINARY.search("".join(map(text, value)) if descriptor.is_repeated else text(value))
-    )
+    return any(map(_is_binary, value)) if descriptor.is_repeated else _is_binary(value)
 
 
-def binary_name(descriptor: Any, where: str) -> RefusedError:
+def _is_binary(name: str | bytes) -> bool:
+    stray = len(name) - len(name.decode(errors="ignore").encode()) if isinstance(name, bytes) else 0
+    return stray > _MAX_STRAY_BYTES or bool(_BINARY.search(text(name)))
+
+
+def binary_name(descriptor: Any, where: str = "") -> RefusedError:
     """The refusal for such a field. It leaves out the name, which may be weights."""
     return RefusedError(
         f"{descriptor.name!r} of {descriptor.containing_type.name}{where} holds binary data, "
         "which may be learned values; the model is probably damaged"
     )
+
+
+def check_apart(kept: Iterable[Blob | None], payloads: Iterable[Blob | None]) -> None:
+    """Refuse to keep a payload that overlaps one of the other `payloads`.
+
+    One wrong bit in an offset into a data file makes a shape out of a weight's bytes. The very
+    same range is allowed, since a writer may store equal tensors once.
+    """
+    staying = _spans(kept)
+    spans = staying | _spans(payloads) if staying else ()
+    ends: dict[tuple[Blob, bool], int] = {}  # how far into each file the kept and the others reach
+    for span in sorted(spans, key=lambda each: each.offset):
+        stays = span in staying
+        if span.offset < ends.get((span.blob, not stays), 0):
+            raise RefusedError(
+                "a constant that would stay shares bytes with another tensor, which may be "
+                "learned values; the model is probably damaged"
+            )
+        ends[span.blob, stays] = max(ends.get((span.blob, stays), 0), span.offset + span.length)
+
+
+def _spans(payloads: Iterable[Blob | None]) -> set[Span]:
+    return {span for each in payloads if isinstance(each, View) for span in each.spans}
 
 
 def unknown_numbers(message: Message) -> list[int]:

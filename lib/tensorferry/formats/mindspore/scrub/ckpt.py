@@ -11,7 +11,7 @@ from tensorferry.formats.mindspore.ckpt import MARK_PREFIX, CkptContents, Item, 
 from tensorferry.formats.mindspore.entries import Part
 from tensorferry.formats.mindspore.outlines import holder_in
 from tensorferry.formats.mindspore.payloads import LOADS_WRONGLY, ONE_BYTE, stand_in
-from tensorferry.formats.scrub import Tally, check_unknown_fields
+from tensorferry.formats.scrub import Tally, binary_name, check_unknown_fields, holds_binary
 from tensorferry.options import ScrubOptions
 from tensorferry.proto.tables import text
 from tensorferry.proto.walker import Holder
@@ -24,6 +24,9 @@ def scrub_ckpt(contents: CkptContents, name: str, options: ScrubOptions) -> Outp
     for holder in contents.outline.holders:  # as `read_proto` leaves them
         holder_in(checkpoint, holder).message.tensor_content = ONE_BYTE
     check_unknown_fields(checkpoint, options, tally)
+    for entry in checkpoint.value:  # an entry whose length is too great has the next as its tag
+        if holds_binary(tag := entry.DESCRIPTOR.fields_by_name["tag"], entry.tag):
+            raise binary_name(tag)
     if options.fill == "mindspore":  # no mark is added: the one-byte payloads serve as one
         if checkpoint.model_type and contents.details["crc"]:
             checkpoint.ClearField("model_type")

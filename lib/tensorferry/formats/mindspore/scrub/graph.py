@@ -12,7 +12,7 @@ from tensorferry.formats.mindspore.schema import raw_field
 from tensorferry.formats.mindspore.scrub import flow, keeping
 from tensorferry.formats.mindspore.scrub.operators import Use, named_use
 from tensorferry.formats.mindspore.scrub.survey import Role, Survey, Value
-from tensorferry.formats.scrub import NO_SETTING, Tally, check_unknown_fields, fill
+from tensorferry.formats.scrub import NO_SETTING, Tally, check_apart, check_unknown_fields, fill
 from tensorferry.formats.scrub.renaming import read, rename, without_value, write
 from tensorferry.formats.tensor_export import some
 from tensorferry.options import ScrubOptions
@@ -47,6 +47,8 @@ class GraphScrub:
             message.ClearField(descriptor.name)
         for value in survey.values:
             self._scrub(value)
+        payloads = {key: tensor.payload for key, tensor in self._tensors.items()}
+        check_apart((payloads[key] for key in self._kept), payloads.values())
         for index, each in enumerate(located):
             self._fill(each, str(index))
 

@@ -14,7 +14,8 @@ from tensorferry.formats.mindspore.outlines import holder_in
 from tensorferry.formats.mindspore.payloads import LOADS_WRONGLY, ONE_BYTE, Located
 from tensorferry.formats.mindspore.schema import TYPED_FIELDS
 from tensorferry.formats.mindspore.scrub.graph import GraphScrub
-from tensorferry.formats.scrub import Tally, check_unknown_fields
+from tensorferry.formats.mindspore.scrub.survey import Survey
+from tensorferry.formats.scrub import Tally, binary_name, check_unknown_fields, holds_binary
 from tensorferry.formats.tensor_export import some
 from tensorferry.limits import GIB
 from tensorferry.options import ScrubOptions
@@ -101,6 +102,9 @@ def _like_read_proto(contents: MindirContents, name: str, options: ScrubOptions)
             elif raw := holder.value("raw_data"):
                 holder.message.raw_data = splicer.stub(raw)
     check_unknown_fields(model, options, tally)
+    for message, descriptor in Survey(model).free_text:  # this fill keeps it, as it does names
+        if holds_binary(descriptor, getattr(message, descriptor.name)):
+            raise binary_name(descriptor)
 
     # To report what this fill leaves in, see what a full scrub would remove.
     full = GraphScrub(*_editable(contents), ScrubOptions(drop_unknown=True))

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
+from tensorferry import limits
 from tensorferry.formats.mindspore.schema import TYPED_FIELDS
 from tensorferry.formats.mindspore.scrub.flow import Function, Node
+from tensorferry.formats.scrub import binary_name, holds_binary
 from tensorferry.formats.scrub.renaming import REFERENCE, Site
 from tensorferry.proto.tables import text
 
@@ -89,8 +91,11 @@ class Survey:
             elif value and (name in _VALUES or _is_dict_key(message, name, value)):
                 value.sites.append((message, descriptor))
             elif name in _NAMES or (name in _LAYER_PATHS and kind != "Model"):
+                _check_kept(descriptor, held)
                 self.names.append((message, descriptor))
-            elif name not in _STRUCTURE:
+            elif name in _STRUCTURE:
+                _check_kept(descriptor, held)
+            else:
                 self.free_text.append((message, descriptor))
 
     def _owner(self, parent: Any, place: str, child: Any, outer: Value | None) -> Value | None:
@@ -135,6 +140,14 @@ class Survey:
         while name in self.functions:  # a second graph of one name is still traced
             name += f"#{len(self.functions)}"
         self.functions[name] = Function(inputs, [text(each.name) for each in results])
+
+
+def _check_kept(descriptor: Any, held: Any) -> None:
+    """After one wrong bit in a tag, weights can parse as a name, or as a list of dimensions."""
+    if holds_binary(descriptor, held):
+        raise binary_name(descriptor)
+    if descriptor.name.endswith("dims"):
+        limits.enforce(len(held), limits.MAX_RANK, "dimensions")
 
 
 def _output(node: Any) -> str:
