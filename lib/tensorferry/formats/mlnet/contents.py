@@ -20,7 +20,6 @@ from tensorferry.formats.mlnet.loading import LoadedError, one_model
 from tensorferry.formats.mlnet.reader import SCHEMA_ENTRY, Pipeline, named_entries, read_pipeline
 from tensorferry.formats.mlnet.scrub import scrub_pipeline
 from tensorferry.formats.mlnet.tensors import tensors_of
-from tensorferry.limits import MIB
 from tensorferry.options import ExportOptions, ScrubOptions
 from tensorferry.proto.budget import Budget
 
@@ -54,16 +53,9 @@ def locate(probe: Probe) -> MlnetContents:
         tensors = list(tensors_of(pipeline))
     for tensor in tensors:
         tensor.check = entries[tensor.details["entry"]].check
-    # A scrub skips the tensors' checks, and would miss damage to the settings that share their
-    # entries. So a small entry's CRC is checked here too. So is an embedded model's, whatever its
-    # size: one wrong bit can turn its weights into a field that a scrub keeps.
-    covered = {tensor.details["entry"] for tensor in tensors if tensor.payload}
-    covered -= {entry for each in pipeline.components for entry, _ in _embedded_models(each)}
-    checks = [
-        entry.check
-        for path, entry in entries.items()
-        if path not in covered or entry.blob.size < MIB
-    ]
+    # A scrub skips the tensors' checks, but needs these: weights share their entries with settings,
+    # and one wrong bit can move them into a field that a scrub keeps. No entry is summed twice.
+    checks = [entry.check for entry in entries.values()]
     checks.append(partial(_check_schemas, pipeline))
     return MlnetContents(
         tensors, details_of(pipeline), list(damage_in(pipeline)), checks, pipeline=pipeline
