@@ -1,5 +1,6 @@
 """Recognise a file's format and locate its tensors."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -33,6 +34,8 @@ _MODULES = {
 }
 _DOCUMENTS = (".md", ".txt", ".json", ".yaml", ".yml", ".csv", ".py", ".png", ".jpg", ".html")
 _CAUSES_SHOWN = 3
+_QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1)[^\\])*+\1""")  # a string as `repr` gives it
+_MAX_ESCAPED_BYTES = 8  # in a name that a cause quotes
 
 
 @cache
@@ -161,9 +164,14 @@ def checked(model: Model, *, tensors: bool = True) -> Model:
     return replace(model, tensors=sound, damage=_summary(causes))
 
 
+def _unless_binary(quoted: re.Match[str]) -> str:
+    """Damage can turn a tensor into a name, and a report must not hold weights."""
+    escaped = quoted[0].count("\\x") + quoted[0].count("\\udc")
+    return "<binary data>" if escaped > _MAX_ESCAPED_BYTES else quoted[0]
+
+
 def _summary(causes: Sequence[str]) -> str | None:
     distinct = list(dict.fromkeys(causes))
     more = len(distinct) - _CAUSES_SHOWN
-    return (
-        "; ".join(distinct[:_CAUSES_SHOWN] + ([f"and {more:,} more"] if more > 0 else [])) or None
-    )
+    shown = [_QUOTED.sub(_unless_binary, cause) for cause in distinct[:_CAUSES_SHOWN]]
+    return "; ".join(shown + ([f"and {more:,} more"] if more > 0 else [])) or None

@@ -147,7 +147,9 @@ def _header(blob: Blob, budget: _HeaderBudget) -> _Header:
             dtype = dtype.base
         element_type = _element_type(dtype, source)
     except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError) as error:
-        raise DamagedError(f"not a NumPy array: {str(error)[:200]}") from None
+        # NumPy quotes a header that it cannot parse. If its length is wrong, that has values in it.
+        cause = re.sub(r"(?s)(?<=^Cannot parse header):.*", "", str(error))
+        raise DamagedError(f"not a NumPy array: {cause[:200]}") from None
     mark = _MARK.search(text)
     fill = mark[1].decode() if mark else None
     return _Header(shape, fortran, dtype, element_type, start + length, fill)

@@ -131,7 +131,7 @@ def read_schema(blob: Blob) -> Schema:
     with inside("tail"):
         tail = Cursor(blob, tail_at).read(len(_TAIL))
     if tail != _TAIL:
-        raise DamagedError(f"wrong tail {tail!r}")
+        raise DamagedError("wrong tail")  # its bytes may be learned values
     if not 0 <= count <= min(blob.size, MAX_ROWS):
         raise DamagedError(f"a count of {count:,} columns is impossible in {blob.size:,} bytes")
     # Annotation tables are small and scattered, so read a small file once, not once for each.

@@ -93,7 +93,7 @@ def read_key(blob: Blob) -> tuple[Header, Blob, list[str]]:
     with inside("tail"):
         tail = _section(cursor, raw.tail_at, len(_TAIL)).whole()
     if tail != _TAIL or raw.end != cursor.at:
-        raise DamagedError(f"wrong tail {tail!r}, or a wrong offset of its end")
+        raise DamagedError("wrong tail, or a wrong offset of its end")  # its bytes may be weights
     header = Header(
         loader=raw.loader.rstrip(b"\0").decode("latin-1"),
         signature=raw.signature.replace(b"\0", b" ").decode("latin-1"),
