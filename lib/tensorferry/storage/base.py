@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -152,8 +152,8 @@ class Storage(ABC):
         Return, by name, the checksums that the service has given.
         """
 
-    def put_joined(self, name: str, pieces: Sequence[bytes | memoryview]) -> Checksums:
-        """Like `put`, for one big object in pieces. A disk need not copy them together first."""
+    def put_joined(self, name: str, pieces: Iterable[bytes | memoryview]) -> Checksums:
+        """Like `put`, for one big object in pieces. A disk writes each as it comes."""
         return self.put({name: b"".join(pieces)}).get(name, ())
 
     def put_if_absent(self, objects: Mapping[str, bytes]) -> None:

@@ -203,7 +203,7 @@ class LocalStorage(Storage):
             self._replace(self._path(name), [data], sync=False)
         return {}
 
-    def put_joined(self, name: str, pieces: Sequence[bytes | memoryview]) -> Checksums:
+    def put_joined(self, name: str, pieces: Iterable[bytes | memoryview]) -> Checksums:
         groups = batched(pieces, len, _JOINED_BYTES)
         joined = (each[0] if len(each) == 1 else b"".join(each) for each in groups)
         self._replace(self._path(name), joined, sync=False)

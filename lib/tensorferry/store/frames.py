@@ -88,7 +88,7 @@ def encode(data: bytes, item_size: int) -> Frame:
     _HEADER.pack_into(
         frame.data, 0, 2, 1, _SHUFFLED_ZSTD, item_size, len(data), step * item_size, at
     )
-    # A pack holds its frames until it is full, so one that shrank much must not keep its buffer.
+    # A pack for a bucket is gathered in memory, so a frame that shrank much must free its buffer.
     return frame.data[:at] if 2 * at > len(frame) else frame[:at].tobytes()
 
 

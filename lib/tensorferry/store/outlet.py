@@ -12,11 +12,10 @@ from itertools import chain
 from tensorferry.blob import Blob, BlockCache, read_all
 from tensorferry.errors import CorruptError, StorageError, TensorferryError
 from tensorferry.limits import MIB
-from tensorferry.store import clock, deltas
+from tensorferry.store import clock, deltas, packs
 from tensorferry.store.frames import Frame
 from tensorferry.store.homes import base_content
 from tensorferry.store.objects import Array, Chunk, Object, digest
-from tensorferry.store.packs import PACK_SUFFIX, PackWriter
 from tensorferry.store.place import Piece, Written, base_unit, mark_of, new_key
 from tensorferry.store.record import copy
 from tensorferry.store.record.commits import Commit
@@ -52,8 +51,8 @@ class Outlet:
             prefetch(self._scatter, batches, 2) if overlapped else map(self._scatter, batches)
         ):
             written.add(each)
-        packs = {home.unit for home in written.homes.values()}
-        storage.flush([*packs, *(each.key for each in written.objects.values())])
+        units = {home.unit for home in written.homes.values()}
+        storage.flush([*units, *(each.key for each in written.objects.values())])
         return written
 
     def _seems_stored(self, piece: Piece, chunk_digest: str) -> bool:
@@ -102,7 +101,17 @@ class Outlet:
         return written
 
     def _pack(self, pieces: list[Piece]) -> Written:
-        written, pack, packed = Written(), PackWriter(), set()
+        written = Written()
+        arrays = self._encoded(pieces, written)
+        for first in arrays:  # each pack takes as many more as it has room for
+            key = new_key(self.commit) + packs.PACK_SUFFIX
+            stored, homes = packs.put(self.store.storage, key, chain([first], arrays))
+            written.add(Written(homes=homes, size=stored.size))
+        return written
+
+    def _encoded(self, pieces: list[Piece], written: Written) -> Iterator[packs.Encoded]:
+        """The arrays that must be written, each only once. `written` gets the digests of all."""
+        packed = set()
         contents = _read([p.content.slice(c.offset, c.length) for p in pieces for c in p.chunks])
         for piece in pieces:
             frames: list[Frame] = []
@@ -117,12 +126,7 @@ class Outlet:
             identity = (*piece.array.identity[:3], *(written.digests[c.key] for c in piece.chunks))
             if not held and all(frames) and identity not in packed:
                 packed.add(identity)
-                pack.add(piece.array, frames)
-            if pack.is_full or (pack and piece is pieces[-1]):
-                stored, homes = pack.put(self.store.storage, new_key(self.commit) + PACK_SUFFIX)
-                written.add(Written(homes=homes, size=stored.size))
-                pack = PackWriter()
-        return written
+                yield piece.array, frames
 
     def put(self, objects: Mapping[str, bytes]) -> Written:
         """Write small objects durably."""

@@ -8,7 +8,7 @@ attributes. So any model can borrow it.
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from blake3 import blake3
 from zlib_ng import zlib_ng
@@ -22,6 +22,8 @@ from tensorferry.store.objects import METADATA, Array, Home, Object, digest, gro
 
 PACK_BYTES = 64 * MIB  # a pack ends once it has this many, and takes no array that is bigger
 PACK_SUFFIX = ".zip"
+
+Encoded = tuple[Array, Sequence[Frame]]  # an array, and the frames of its chunks
 
 _MOST_ENTRIES = 60_000  # a zip with more than 65,535 needs the zip64 extension
 # Version 2.0, no flags, stored, and the first day that a zip can name; then the CRC and the sizes.
@@ -42,54 +44,62 @@ def _names(path: str, array: Array) -> list[bytes]:
     return [f"{path}/{suffix}".encode() for suffix in suffixes]
 
 
-class PackWriter:
+def put(storage: Storage, key: str, arrays: Iterator[Encoded]) -> tuple[Object, dict[str, Home]]:
+    """Write a pack, taking arrays until it is full. Return it, and each array's home by its key."""
+    builder = _Builder()
+    checksums = storage.put_joined(key, builder.pieces(arrays))
+    pack = Object(key, builder.size, builder.hasher.hexdigest(), builder.tail, checksums)
+    placed = builder.arrays.items()
+    return pack, {key: Home(path, (pack,), region, spans) for key, (path, region, spans) in placed}
+
+
+class _Builder:
+    """Gives a pack's bytes as its arrays come, and notes where each went."""
+
+    tail: tuple[int, str]  # once all the pieces have been taken
+
     def __init__(self) -> None:
-        self._pieces: list[Frame] = []
-        self._size = 0
-        self._hasher = blake3()
+        self.size = 0
+        self.hasher = blake3()
+        self.arrays: dict[str, tuple[str, Range, tuple[Range, ...]]] = {}
         self._directory: list[bytes] = []
-        self._arrays: dict[str, tuple[str, Range, tuple[Range, ...]]] = {}
+        self._pending: list[Frame] = []
 
-    def __bool__(self) -> bool:
-        return bool(self._arrays)
+    def pieces(self, arrays: Iterator[Encoded]) -> Iterator[Frame]:
+        for array, frames in arrays:
+            self._add(array, frames)
+            yield from self._pending
+            self._pending.clear()
+            if self.size >= PACK_BYTES or len(self._directory) >= _MOST_ENTRIES:
+                break
+        self._finish()
+        yield from self._pending
 
-    @property
-    def is_full(self) -> bool:
-        return self._size >= PACK_BYTES or len(self._directory) >= _MOST_ENTRIES
-
-    def add(self, array: Array, frames: Sequence[Frame]) -> None:
-        """Append an array, given its encoded chunks."""
-        path, start = str(len(self._arrays)), self._size
+    def _add(self, array: Array, frames: Sequence[Frame]) -> None:
+        path, start = str(len(self.arrays)), self.size
         entries = zip(_names(path, array), [array.zarr_json({}), *frames], strict=True)
         _, *spans = [self._add_entry(name, data) for name, data in entries]
-        self._arrays[array.key] = path, (start, self._size - start), tuple(spans)
+        self.arrays[array.key] = path, (start, self.size - start), tuple(spans)
 
     def _add_entry(self, name: bytes, data: Frame) -> Range:
-        facts, offset = _facts(name, data), self._size
+        facts, offset = _facts(name, data), self.size
         self._directory.append(_CENTRAL + facts + struct.pack("<3H2I", 0, 0, 0, 0, offset) + name)
         self._append(_LOCAL + facts + name)
         self._append(data)
-        return self._size - len(data), len(data)
+        return self.size - len(data), len(data)
 
     def _append(self, data: Frame) -> None:
-        self._pieces.append(data)
-        self._hasher.update(data)
-        self._size += len(data)
+        self._pending.append(data)
+        self.hasher.update(data)
+        self.size += len(data)
 
-    def put(self, storage: Storage, key: str) -> tuple[Object, dict[str, Home]]:
-        """Finish the pack and write it. Return it, and by each array's key, its home in it."""
-        tail_at, tail_piece = self._size, len(self._pieces)
+    def _finish(self) -> None:
+        tail_at = self.size
         self._add_entry(METADATA.encode(), group_json())
         count, directory = len(self._directory), b"".join(self._directory)
-        end = struct.pack("<4H2IH", 0, 0, count, count, len(directory), self._size, 0)
+        end = struct.pack("<4H2IH", 0, 0, count, count, len(directory), self.size, 0)
         self._append(directory + _END + end)
-        tail = tail_at, digest(b"".join(self._pieces[tail_piece:]))
-        checksums = storage.put_joined(key, self._pieces)
-        pack = Object(key, self._size, self._hasher.hexdigest(), tail, checksums)
-        placed = self._arrays.items()
-        return pack, {
-            key: Home(path, (pack,), region, spans) for key, (path, region, spans) in placed
-        }
+        self.tail = tail_at, digest(b"".join(self._pending))
 
 
 def frames_in(region: bytes, array: Array) -> list[memoryview]:
