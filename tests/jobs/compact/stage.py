@@ -139,7 +139,7 @@ def install(patch):
     patch.setattr(ledger, "datetime", _Stopped)  # no rule of format 2 counts from its times
     patch.setattr(Audit, "__init__", _audit_as_a_function(Audit.__init__))
     patch.setattr(origin, "datetime", _Stopped)  # no file changes while it is being stored
-    patch.setattr(collect, "tidy", lambda _: None)
+    patch.setattr(collect, "tidy", lambda *_: None)
     for module in (sketch, families, sweep, writer, modules["migrate"]):
         patch.setattr(module, "SKETCHED_ABOVE", 0)
 
