@@ -21,6 +21,7 @@ from tensorferry.threads import batched, claim, overlap, prefetch
 PEEK_BYTES = 16 * KIB
 PIECE_BYTES = 8 * MIB
 _PIECES_AHEAD = 2
+_JOINED_BYTES = 256 * KIB  # a stream passes a bigger piece on as it is, and so spares a copy
 
 Range = tuple[int, int]  # offset, length
 
@@ -70,7 +71,8 @@ class Blob(ABC):
             return
         spans = (piece for span in self.cuts(0, self.size) for piece in _pieces(span))
         groups = batched(spans, lambda span: span.length, PIECE_BYTES)
-        yield from prefetch(lambda group: View(group).whole(), groups, _PIECES_AHEAD)
+        for pieces in prefetch(_read_spans, groups, _PIECES_AHEAD):
+            yield from map(b"".join, batched(pieces, len, _JOINED_BYTES))
 
 
 def _pieces(span: Span) -> Iterator[Span]:
@@ -137,7 +139,8 @@ def same_bytes(one: Blob, other: Blob) -> bool:
     if one.size != other.size:
         return False
     at = 0
-    for piece in one.stream():
+    # Joined, since each read of the other blob may be a request.
+    for piece in map(b"".join, batched(one.stream(), len, PIECE_BYTES)):
         if piece != other.read(at, len(piece)):
             return False
         at += len(piece)
