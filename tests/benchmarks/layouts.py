@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 
 from tests.benchmarks import archives, data
-from tests.benchmarks.bench import command, cost
+from tests.benchmarks.bench import against, command, cost
 from tests.benchmarks.measure import Contender, run_once
 from tests.benchmarks.pickles import with_torch
 
@@ -51,9 +51,12 @@ def _side_by_side(bench, title, source):
     if "TENSORFERRY_TORCH" in os.environ:
         writers["ZipNN"] = Contender(with_torch(_ZIPNN, source, outputs["ZipNN"]), outputs["ZipNN"])
     written = bench.race(**writers)
-    readers = {
-        name: command("restore", outputs[name], bench.out, output=bench.out) for name in FLAGS
-    }
+
+    def restore(name, *options):  # with --links, since restic gives links back as links too
+        return command("restore", outputs[name], bench.out, "--links", *options, output=bench.out)
+
+    readers = {name: restore(name) for name in FLAGS}
+    readers["unflushed"] = restore("compact", "--no-fsync")
     readers["restic"] = Contender(bench.restic("restore", "latest", "-t", bench.out), bench.out)
     read = bench.race(**readers)
     shares = {name: _size(outputs[name]) / _size(source) for name in writers}
@@ -64,6 +67,7 @@ def _side_by_side(bench, title, source):
         back = f"; back in {cost(read[name])}" if name in read else ""
         yield f"{title}: {name}", size, f"stored in {cost(written[name])}{back}"
         shutil.rmtree(outputs[name])
+    yield f"restore the {title}", cost(read["unflushed"]), against(read, "restic", "unflushed")
 
 
 def layouts(bench):
