@@ -11,6 +11,7 @@ from itertools import islice
 
 from tensorferry import formats
 from tensorferry.errors import OutsideError, StorageError, UsageError
+from tensorferry.source import Source
 from tensorferry.storage import Location, check_name, connect
 from tensorferry.store.audit import Audit
 from tensorferry.store.history import split_name
@@ -137,13 +138,18 @@ class Selection:
             self._included = any(map(self._is_included, names))
             self.check_matched()
 
-    def missing_exclusion(self, exists: Callable[[str], bool]) -> str | None:
-        """An `--exclude` that starts with a file or a folder which is not there, if any does."""
-        for given in self._exclude.patterns:
-            start, *wildcard = re.split(r"[*?[]", _name(given), maxsplit=1)
-            if (name := start.rpartition("/")[0] if wildcard else start) and not exists(name):
-                return given
-        return None
+    def unmatched_exclusion(self, source: Source) -> str | None:
+        """An `--exclude` that matches nothing in a source, as a mistyped one does.
+
+        One that starts with a star is let through, since files such as `*.tmp` come and go.
+        """
+        left = {each: Globs(each) for each in self._exclude.patterns if not each.startswith("*")}
+        for globs in left.values():
+            globs.prefer_names(source.has)
+        entries = source.scan()
+        while left and (entry := next(entries, None)):
+            left = {each: globs for each, globs in left.items() if entry.name not in globs}
+        return next(iter(left), None)
 
     def check_matched(self) -> None:
         """A mistyped pattern must not pass for a success."""

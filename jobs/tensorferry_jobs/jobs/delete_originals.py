@@ -39,7 +39,7 @@ _MAY_BE_NEEDED_ELSEWHERE = (
     "it was kept, since a model or a link that this run left out may need it; "
     "run on the whole folder, with no selection"
 )
-_FILES_PER_ROUND = 1_000
+_DELETED_AT_ONCE = 256  # files. A stop waits for that many, which takes about a second in a bucket
 
 
 def delete_originals(
@@ -68,7 +68,7 @@ def delete_originals(
         files = Source.at(originals, listed=not _was_migrated(originals, audit))
         if files.only is None and holds_store(originals):
             raise UsageError(f"{originals.url} is a store, and no source of originals")
-        if pattern := run.selection.missing_exclusion(files.has):  # a typo would protect nothing
+        if (pattern := run.selection.unmatched_exclusion(files)) is not None:
             raise UsageError(
                 f"nothing was deleted, since the exclusion {pattern!r} matches nothing; "
                 f"a pattern is matched from {files.storage.url}"
@@ -123,9 +123,9 @@ def _results(
 
 
 def _deletions(run: Run, source: Storage, files: list[FileInfo]) -> Iterator[Result]:
-    """A stop waits for the round under way, since a rerun could not say what that had deleted."""
-    for start in range(0, len(files), _FILES_PER_ROUND):
-        some = files[start : start + _FILES_PER_ROUND]
+    """A stop waits until the files in hand are reported, since a rerun could not list them."""
+    for start in range(0, len(files), _DELETED_AT_ONCE):
+        some = files[start : start + _DELETED_AT_ONCE]
         with stop_deferred():
             yield from run.engine.run(
                 Task(partial(_delete, source, info), [for_file(info)]) for info in some
@@ -133,7 +133,10 @@ def _deletions(run: Run, source: Storage, files: list[FileInfo]) -> Iterator[Res
 
 
 def _turns(safe: Deletable, names: set[str], source: Storage) -> list[list[FileInfo]]:
-    """Models go before their data files, and links before their files. So a rerun can finish."""
+    """Sort files into turns, each of which is deleted only when the one before is gone.
+
+    Models go before their data files, and links before their files. So a rerun can finish.
+    """
     depths: Counter[str] = Counter()  # by name, the longest chain of links that leads to it
     data = set(safe.data_files)  # and whatever those lead to
     for name in () if source.remote else names:

@@ -181,14 +181,22 @@ class Deletable:
             names -= self._data
         names -= objects_of_stores(self._models | self._maybe_data | self._data)
 
-        # A link that stays needs all that it leads through.
-        staying = self._needed.union(info.name for info in visit.excluded)
-        for name in () if source.remote else list(staying):
-            staying.update(chain_from(source, name))
         root = source.url.rstrip("/")
-        needed = {f"{root}/{name}" for name in staying} | set(map(source.real, staying))
+        real_folder = cache(lambda folder: source.real(folder) if folder else root)
+
+        def path_of(name: str) -> str:
+            """Where a name lies, whatever links lead to its folder."""
+            folder, last = posixpath.split(name)
+            return f"{real_folder(folder)}/{last}"
+
         # Deleting a name below a linked folder would delete a file that has another name.
-        is_direct = cache(lambda folder: not folder or source.real(folder) == f"{root}/{folder}")
-        indirect = {name for name in self.compared if not is_direct(posixpath.dirname(name))}
+        indirect = {name for name in self.compared if path_of(name) != f"{root}/{name}"}
         self.kept_because |= dict.fromkeys(indirect, _BELOW_A_LINK)
-        return {name for name in names - indirect if f"{root}/{name}" not in needed}
+        staying = self._needed | (self.compared.keys() - names - indirect)
+        staying.update(info.name for info in visit.excluded)
+        for name in (
+            () if source.remote else list(staying)
+        ):  # a link needs all that it leads through
+            staying.update(chain_from(source, name))
+        needed = {*map(path_of, staying), *map(source.real, staying)}
+        return {name for name in names - indirect if path_of(name) not in needed}

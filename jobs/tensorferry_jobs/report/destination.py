@@ -19,12 +19,12 @@ class Destination:
         self.is_stream = os.path.exists(self._path) and not os.path.isfile(self._path)
         if os.path.isfile(self._path) and _is_precious(self.root):
             raise UsageError(f"{location} is a model or a job file; name another file to write")
-        # A store's folders may be links, so try both the path as it was given and the real one.
-        paths = (
-            [self.root.url] if self.root.remote else [os.path.abspath(self._path), self.root.url]
-        )
+        # A store's folders may be links, so try both a path as it was given and its real one.
+        paths = [self._path] if self.root.remote else [os.path.abspath(self._path), self.root.url]
         if store := next(filter(None, map(store_that_owns, paths)), None):
-            raise UsageError(f"{paths[0]} is part of the store {store}; name another file to write")
+            raise UsageError(
+                f"{self.root.url} is part of the store {store}; name another file to write"
+            )
 
     def open(self) -> BinaryIO:
         """Start a local file afresh, to be written bit by bit."""

@@ -11,7 +11,12 @@ def stop_deferred() -> Iterator[None]:
     """The first signal takes effect on leaving. A second one takes effect at once."""
     is_main = threading.current_thread() is threading.main_thread()  # no other gets signals
     numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-    handlers = {each: handler for each in numbers if callable(handler := signal.getsignal(each))}
+    # None stands for a handler that was not set from Python, and so could not be put back.
+    handlers = {
+        each: handler
+        for each in numbers
+        if (handler := signal.getsignal(each)) not in (None, signal.SIG_IGN)
+    }
     received: list[int] = []
 
     def put_back() -> None:

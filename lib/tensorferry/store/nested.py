@@ -62,8 +62,8 @@ def store_that_owns(location: str) -> str | None:
     for match in _AFTER_ROOT.finditer(location):
         root, rest = location[: match.start()], location[match.start() :]
         with suppress(TensorferryError):
-            if not rest.startswith(RUNS) and is_store(connect(root or ".")):
-                return root.rstrip("/") or "."
+            if not rest.startswith(RUNS) and is_store(storage := connect(root or ".")):
+                return storage.url
     return None
 
 

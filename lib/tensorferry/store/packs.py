@@ -50,7 +50,9 @@ def put(storage: Storage, key: str, arrays: Iterator[Encoded]) -> tuple[Object, 
     checksums = storage.put_joined(key, builder.pieces(arrays))
     pack = Object(key, builder.size, builder.hasher.hexdigest(), builder.tail, checksums)
     placed = builder.arrays.items()
-    return pack, {key: Home(path, (pack,), region, spans) for key, (path, region, spans) in placed}
+    return pack, {
+        name: Home(path, (pack,), region, spans) for name, (path, region, spans) in placed
+    }
 
 
 class _Builder:

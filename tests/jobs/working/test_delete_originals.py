@@ -166,7 +166,9 @@ def test_without_yes_it_says_what_is_missing(source, store, before, cli):
     assert "needs --yes" in cli("delete-originals", store, "--source", source)[2]
 
 
-@pytest.mark.parametrize("pattern", ["source/ext", "source/ext/*", "{source}/ext", "etx", "A.onnx"])
+@pytest.mark.parametrize(
+    "pattern", ["source/ext", "{source}/ext/*", "etx", "etx*", "ext/n.*", "A.onnx", ""]
+)
 def test_a_mistyped_exclusion_deletes_nothing(source, store, before, pattern):
     with pytest.raises(UsageError, match="matches nothing"):
         jobs.delete_originals(store, source=source, yes=True, exclude=pattern.format(source=source))
@@ -181,14 +183,24 @@ def test_an_exclusion_keeps_its_files(source, store, before, pattern):
 
 @pytest.mark.parametrize("left_out", ["latest.onnx", "linked"])
 def test_a_link_that_is_left_out_keeps_all_that_it_leads_through(source, store, left_out):
-    links = {"best.onnx": "deep/er/b.onnx", "latest.onnx": "best.onnx", "linked": "deep/er"}
+    (source / "v3").mkdir()
+    links = {"v3/b.onnx": "../deep/er/b.onnx", "latest.onnx": "v3/b.onnx", "linked": "v3"}
     for name, to in links.items():
         (source / name).symlink_to(to)
     jobs.migrate(source, store)
-    wanted = (source / "best.onnx").read_bytes()
+    wanted = (source / "v3/b.onnx").read_bytes()
     found = statuses(jobs.delete_originals(store, source=source, yes=True, exclude=left_out))
     assert (found["a.onnx"], found["deep/er/b.onnx"]) == ("done", "skipped")
     assert (source / left_out.replace("linked", "linked/b.onnx")).read_bytes() == wanted
+
+
+def test_a_link_that_may_be_a_data_file_keeps_its_file_for_a_later_run(source, store):
+    (source / "notes.dat").symlink_to("README.md")
+    jobs.migrate(source, store)
+    assert jobs.delete_originals(store, source=source, yes=True, exclude="a.onnx").ok
+    assert (source / "notes.dat").exists()
+    assert jobs.delete_originals(store, source=source, yes=True).ok
+    assert [path.name for path in source.rglob("*") if not path.is_dir()] == []
 
 
 def test_it_names_what_makes_it_keep_a_file(source, store):
