@@ -3,11 +3,11 @@
 python -m tests.benchmarks.probes NAME ARGUMENTS...
 """
 
+import multiprocessing
 import os
 import sys
 import time
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from blake3 import blake3
@@ -27,13 +27,33 @@ def timed(work):
 
 
 def on_all_cores(function, items):
-    """Time a bare loop. Each thread gets a share of the items, and a number for its own file."""
-    cores = len(os.sched_getaffinity(0))
+    """Time a bare loop. Each core has a process, with a number for its own file.
+
+    They take the items one by one, so that none is left working alone at the end.
+    """
+    context = multiprocessing.get_context("fork")
+    taken = context.Value("q", 0)
+
+    def share():
+        while True:
+            with taken.get_lock():
+                position = taken.value
+                taken.value += 1
+            if position >= len(items):
+                return
+            yield items[position]
+
+    def run():
+        cores = range(len(os.sched_getaffinity(0)))
+        workers = [context.Process(target=function, args=(number, share())) for number in cores]
+        for worker in workers:
+            worker.start()
+        for worker in workers:
+            worker.join()
+            assert worker.exitcode == 0
+
     tune_process()
-    with ThreadPoolExecutor(cores) as pool:
-        timed(
-            lambda: list(pool.map(function, range(cores), (items[n::cores] for n in range(cores))))
-        )
+    timed(run)
 
 
 def read(path, offset, length):
