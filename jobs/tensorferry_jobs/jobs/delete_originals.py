@@ -39,7 +39,7 @@ _MAY_BE_NEEDED_ELSEWHERE = (
     "it was kept, since a model or a link that this run left out may need it; "
     "run on the whole folder, with no selection"
 )
-_DELETED_AT_ONCE = 256  # files. A stop waits for that many, which takes about a second in a bucket
+_DELETED_AT_ONCE = 256  # files. A stop waits for that many, so they must be few
 
 
 def delete_originals(

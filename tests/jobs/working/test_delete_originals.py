@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import sys
 import time
 
 import pytest
@@ -223,6 +224,7 @@ def test_a_stopped_run_reports_every_file_that_it_deleted(
             os.kill(os.getpid(), signal.SIGINT)
 
     monkeypatch.setattr(LocalStorage, "remove_version", interrupted)
+    monkeypatch.setattr(sys.modules[jobs.delete_originals.__module__], "_DELETED_AT_ONCE", 3)
     # A shell starts its background jobs with SIGINT ignored.
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -232,4 +234,4 @@ def test_a_stopped_run_reports_every_file_that_it_deleted(
         assert signal.signal(signal.SIGINT, inherited) is signal.default_int_handler
     reported = {json.loads(row)["model"] for row in (tmp_path / "report").read_text().splitlines()}
     assert reported == before.keys() - tree(source).keys()
-    assert "ext/m.bin" not in reported
+    assert len(reported) == 3
