@@ -127,7 +127,7 @@ def test_one_revision_can_be_forgotten(source, store):
     jobs.prune(store, grace="0s")
     assert (holds(store, noise(1)), holds(store, noise(2))) == (False, True)
     assert jobs.verify(store, source=source).ok
-    for name, hint in [("m@7", "no model"), ("M", "did you mean 'm'")]:
+    for name, hint in [("m@7", "no revision 7"), ("M", "did you mean 'm'")]:
         with pytest.raises(UsageError, match=hint):
             jobs.forget(store, ["m", name], yes=True)
     assert "m" in tensorferry.open_store(store)
