@@ -194,9 +194,8 @@ class Deletable:
         self.kept_because |= dict.fromkeys(indirect, _BELOW_A_LINK)
         staying = self._needed | (self.compared.keys() - names - indirect)
         staying.update(info.name for info in visit.excluded)
-        for name in (
-            () if source.remote else list(staying)
-        ):  # a link needs all that it leads through
+        # A link that stays would break without any of the names that it leads through.
+        for name in () if source.remote else list(staying):
             staying.update(chain_from(source, name))
         needed = {*map(path_of, staying), *map(source.real, staying)}
         return {name for name in names - indirect if path_of(name) not in needed}
