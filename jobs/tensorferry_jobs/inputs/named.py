@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tensorferry import formats
 from tensorferry.errors import DamagedError, MissingError, OutsideError, UsageError
@@ -20,17 +20,17 @@ from tensorferry_jobs.inputs.selection import Globs, TypeRules, nearest, no_such
 
 def stored_commit(store: Models, name: str) -> Commit:
     if (commit := store.commit_of(name.removeprefix("./"))) is None:
-        raise not_stored(Audit(store), name)
+        raise no_such_revision(name, store.history) or no_such_model(Audit(store), name)
     return commit
 
 
-def not_stored(audit: Audit, name: str) -> UsageError:
-    """The error for a name, or a name@revision, that a store lacks."""
+def no_such_revision(name: str, history_of: Callable[[str], list[Commit]]) -> UsageError | None:
+    """The error for a name@revision that a store lacks, if it does have the model."""
     model, only = split_name(name, lambda _: False)
-    if only and (history := audit.histories.get(audit.key_of(model))):
+    if only and (history := history_of(model)):
         numbers = ", ".join(str(each.number) for each in reversed(history))
         return UsageError(f"{model} has no revision {only}; its revisions are {numbers}")
-    return no_such_model(audit, name)
+    return None
 
 
 def stored_matching(store: Models, pattern: str | None) -> list[Commit]:

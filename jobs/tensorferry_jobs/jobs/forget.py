@@ -22,8 +22,8 @@ from tensorferry.store.forgetting import Forgetting
 from tensorferry.store.root import Store
 from tensorferry.store.sweep import Sweep
 from tensorferry_jobs.engine.tasks import Task
-from tensorferry_jobs.inputs.named import not_stored
-from tensorferry_jobs.inputs.selection import Globs
+from tensorferry_jobs.inputs.named import no_such_revision
+from tensorferry_jobs.inputs.selection import Globs, no_such_model
 from tensorferry_jobs.outputs import rewriting
 from tensorferry_jobs.report.results import Report, Result, merged
 from tensorferry_jobs.run.options import Option, StorageOptions
@@ -65,7 +65,8 @@ def _forgetting(audit: Audit, name: str) -> Forgetting:
     globs = Globs(name)
     if name and any((audit.name_of(key) or key) in globs for key in audit.histories):
         raise UsageError(f"{name!r} is a folder or a glob; name each model, as `ls` lists it")
-    raise not_stored(audit, name)
+    error = no_such_revision(name, lambda model: audit.histories.get(audit.key_of(model), []))
+    raise error or no_such_model(audit, name)
 
 
 def _results(run: Run, audit: Audit, work: dict[str, Forgetting], yes: bool) -> Iterator[Result]:
