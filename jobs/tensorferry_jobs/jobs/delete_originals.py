@@ -23,6 +23,7 @@ from tensorferry.storage import Location, Storage, connect
 from tensorferry.store.audit import Audit
 from tensorferry.store.record.commits import fingerprint
 from tensorferry.store.root import Store
+from tensorferry.threads import batched
 from tensorferry_jobs.engine.tasks import Task
 from tensorferry_jobs.inputs.selection import checked_prefix
 from tensorferry_jobs.inputs.source_visit import IS_THE_STORE, holds_store
@@ -124,8 +125,7 @@ def _results(
 
 def _deletions(run: Run, source: Storage, files: list[FileInfo]) -> Iterator[Result]:
     """A stop waits until the files in hand are reported, since a rerun could not list them."""
-    for start in range(0, len(files), _DELETED_AT_ONCE):
-        some = files[start : start + _DELETED_AT_ONCE]
+    for some in batched(files, lambda _: 1, _DELETED_AT_ONCE):
         with stop_deferred():
             yield from run.engine.run(
                 Task(partial(_delete, source, info), [for_file(info)]) for info in some

@@ -12,7 +12,7 @@ from tensorferry.blob import Blob
 from tensorferry.errors import DamagedError, UsageError
 from tensorferry.formats.base import Contents, Output, Probe, inside
 from tensorferry.formats.containers.zip_reader import Archive, Entry
-from tensorferry.formats.mlnet.component import Component, below
+from tensorferry.formats.mlnet.component import below
 from tensorferry.formats.mlnet.describe import details_of
 from tensorferry.formats.mlnet.embedded import Embedded, SavedModel
 from tensorferry.formats.mlnet.idv import Schema
@@ -62,19 +62,14 @@ def locate(probe: Probe) -> MlnetContents:
     )
 
 
-def _embedded_models(component: Component) -> Iterator[tuple[str, Contents]]:
-    """The models that a component embeds, each with the path of its entry."""
-    for name, value in (component.fields or {}).items():
-        if isinstance(value, Embedded | SavedModel) and value.contents:
-            yield below(component.path, name), value.contents
-
-
 def damage_in(pipeline: Pipeline) -> Iterator[str]:
     for component in pipeline.components:
         if component.damage:
             yield component.damage
-        for entry, contents in _embedded_models(component):
-            yield from (f"entry {entry!r}: {cause}" for cause in contents.damage)
+        for name, value in (component.fields or {}).items():
+            if isinstance(value, Embedded | SavedModel) and value.contents:
+                entry = below(component.path, name)
+                yield from (f"entry {entry!r}: {cause}" for cause in value.contents.damage)
 
 
 def _check_schemas(pipeline: Pipeline) -> None:

@@ -131,7 +131,7 @@ def binary_name(descriptor: Any, where: str = "") -> RefusedError:
     )
 
 
-def check_apart(kept: Iterable[Blob | None], payloads: Iterable[Blob | None]) -> None:
+def check_no_overlap(kept: Iterable[Blob | None], payloads: Iterable[Blob | None]) -> None:
     """Refuse to keep a payload that overlaps one of the other `payloads`.
 
     One wrong bit in an offset into a data file makes a shape out of a weight's bytes. The very

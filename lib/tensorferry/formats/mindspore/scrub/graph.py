@@ -12,7 +12,13 @@ from tensorferry.formats.mindspore.schema import raw_field
 from tensorferry.formats.mindspore.scrub import flow, keeping
 from tensorferry.formats.mindspore.scrub.operators import Use, named_use
 from tensorferry.formats.mindspore.scrub.survey import Role, Survey, Value
-from tensorferry.formats.scrub import NO_SETTING, Tally, check_apart, check_unknown_fields, fill
+from tensorferry.formats.scrub import (
+    NO_SETTING,
+    Tally,
+    check_no_overlap,
+    check_unknown_fields,
+    fill,
+)
 from tensorferry.formats.scrub.renaming import read, rename, without_value, write
 from tensorferry.formats.tensor_export import some
 from tensorferry.options import ScrubOptions
@@ -48,7 +54,7 @@ class GraphScrub:
         for value in survey.values:
             self._scrub(value)
         payloads = {key: tensor.payload for key, tensor in self._tensors.items()}
-        check_apart((payloads[key] for key in self._kept), payloads.values())
+        check_no_overlap((payloads[key] for key in self._kept), payloads.values())
         for index, each in enumerate(located):
             self._fill(each, str(index))
 

@@ -15,7 +15,7 @@ from tensorferry.formats.onnx.scrub.flow import Flow
 from tensorferry.formats.onnx.scrub.operators import operator_of
 from tensorferry.formats.onnx.scrub.rules import Rule
 from tensorferry.formats.onnx.scrub.tensors import Replacer, fills
-from tensorferry.formats.scrub import Tally, check_apart, outside_mindspore
+from tensorferry.formats.scrub import Tally, check_no_overlap, outside_mindspore
 from tensorferry.formats.scrub.renaming import rename
 from tensorferry.limits import KIB
 from tensorferry.options import ScrubOptions
@@ -35,7 +35,7 @@ def scrub_document(document: Document, options: ScrubOptions) -> Tally:
         key for key, each in flow.constants.items() if keeping.stays(each, document, options, tally)
     }
     staying = (tensor for tensor in sweep.tensors if id(tensor) in kept)
-    check_apart(map(document.payload, staying), map(document.payload, sweep.tensors))
+    check_no_overlap(map(document.payload, staying), map(document.payload, sweep.tensors))
 
     replacer = Replacer(document, options)
     _scrub_tensors(sweep, flow, kept, replacer)
